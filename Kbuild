@@ -1,0 +1,30 @@
+# SPDX-License-Identifier: GPL-2.0
+
+obj-m += ipoib_rs.o softib.o
+obj-$(SELFTEST_MODULES:y=m) += selftests/rdmacm/
+
+# The object of a crate, and the flags that let another crate use it.
+crate-obj = $(foreach c,$1,rust/$c/$c.o)
+crate-use = $(foreach c,$1,-L $(obj)/rust/$c --extern $c) -L $(obj)/rust/sys -L $(obj)/rust/kext
+
+ipoib_rs-y := rust/sys/shims.o $(call crate-obj,sys kext net rdma proto ipoib)
+softib-y := rust/sys/shims.o $(call crate-obj,sys kext rdma softib)
+
+# $(call crate,NAME,CRATES IT MAY USE). These lists are the layering: a crate cannot name another.
+# kbuild cannot quote the module name of an object that two modules share, hence modfile.
+define crate
+RUSTFLAGS_rust/$1/$1.o += --emit=metadata=$(obj)/rust/$1/lib$1.rmeta $(call crate-use,$2)
+$(obj)/rust/$1/$1.o: $(addprefix $(obj)/,$(call crate-obj,$2))
+$(obj)/rust/$1/$1.o: private modfile := $1
+clean-files += rust/$1/lib$1.rmeta
+endef
+
+$(eval $(call crate,sys,))
+$(eval $(call crate,proto,))
+$(eval $(call crate,kext,sys))
+$(eval $(call crate,net,sys kext))
+$(eval $(call crate,rdma,sys kext))
+$(eval $(call crate,ipoib,kext net rdma proto))
+$(eval $(call crate,softib,kext rdma))
+
+include $(src)/rust/sys/Kbuild.bindgen
