@@ -1,0 +1,62 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# What the host's scripts share: where things are, and how to enter the build root.
+
+set -euo pipefail
+
+checkout=$(realpath "${BASH_SOURCE[0]%/*}/..")
+cache=$(realpath -m "${IPOIB_RS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ipoib-rs}")
+
+note() { echo "==> $*" >&2; }
+
+die()
+{
+	echo "${0##*/}: $*" >&2
+	exit 1
+}
+
+check_kernel_name()
+{
+	[[ $1 == stock || $1 == debug ]] || die "no kernel named \"$1\": choose stock or debug"
+}
+
+# Prints the name of the cache's kernel directory, such as linux-7.3.4.
+linux_dir() { readlink "$cache/linux"; }
+
+# in_root [BWRAP-OPTION...] COMMAND...
+#
+# Runs a command in the build root, with no network. The cache is /mnt and the
+# checkout /srv wherever they really are, because Kbuild records absolute
+# paths. The caller appears as root, so the guest sees a root that root owns.
+in_root()
+{
+	local user=()
+
+	((EUID == 0)) || user=(--unshare-user --uid 0 --gid 0)
+	bwrap "${user[@]}" --unshare-net --unshare-pid --die-with-parent \
+		--ro-bind "$cache/root" / --dev /dev --proc /proc --tmpfs /tmp --tmpfs /run \
+		--bind "$cache" /mnt --bind "$checkout" /srv --chdir /srv \
+		--clearenv --setenv PATH /usr/sbin:/usr/bin --setenv HOME /tmp "$@"
+}
+
+# locked FILE COMMAND...: runs the command while nobody else holds FILE.
+locked()
+{
+	mkdir -p "${1%/*}"
+	(
+		flock -n 9 || {
+			note "Waiting for another run to release $1"
+			flock 9
+		}
+		"${@:2}"
+	) 9>>"$1"
+}
+
+# build_modules KERNEL DIRECTORY [MAKE-ARGUMENT...]: builds every module in build/DIRECTORY.
+build_modules()
+{
+	locked "$checkout/build/$2.lock" in_root \
+		make -j"$(nproc)" --no-print-directory -C "/mnt/$(linux_dir)/$1" \
+		M=/srv MO="/srv/build/$2" SELFTEST_MODULES=y "${@:3}" modules
+}
