@@ -1,22 +1,48 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The module.
+//! A software InfiniBand fabric: HCAs round one switch, for a real subnet manager to manage.
+//!
+//! It is as strict as hardware, so that it finds the bugs that hardware would. The queues and all
+//! access to consumers' memory are in `rdma::provider`; this crate decides where messages go.
 
 #![forbid(unsafe_code)]
 
-use kernel::prelude::*;
+mod config;
+mod counters;
+mod datagram;
+mod fabric;
+mod fault;
+mod hca;
+mod link;
+mod port;
+mod qp;
+mod reliable;
+mod sma;
+mod switch;
+mod value;
+mod wire;
+
+use kernel::{configfs, prelude::*};
 
 module! {
-    type: Module,
+    type: Softib,
     name: "softib",
-    description: "softib",
+    description: "Software InfiniBand fabric",
     license: "GPL",
 }
 
-struct Module;
+const NAME: &CStr = c"softib";
 
-impl kernel::Module for Module {
-    fn init(_: &'static ThisModule) -> Result<Self> {
-        Ok(Self)
+#[pin_data]
+struct Softib {
+    #[pin]
+    config: configfs::Subsystem<config::Root>,
+}
+
+impl kernel::InPlaceModule for Softib {
+    fn init(module: &'static ThisModule) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            config <- config::Root::subsystem(module),
+        })
     }
 }

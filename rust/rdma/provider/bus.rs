@@ -1,0 +1,238 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The lock and the context that a provider's adapters share.
+
+use super::{
+    tables::{add, Notice, Tables},
+    Provider, Queues,
+};
+use core::ffi::c_void;
+use kernel::{
+    bindings, container_of,
+    interrupt::local_interrupt_disable,
+    new_spinlock_irq,
+    prelude::*,
+    sync::{Arc, SpinLockIrq},
+    types::Opaque,
+};
+
+struct Inner<P> {
+    provider: P,
+    tables: Tables<P>,
+    /// The tasklet will run, or is running and will look for more to do before it returns.
+    scheduled: bool,
+    stopped: bool,
+}
+
+/// A provider and the queues of its adapters.
+///
+/// The provider runs in a tasklet, because that runs once in each round of softirqs. Consumers'
+/// NAPI polls therefore get a turn after each batch, which stands in for the rate of a link. A BH
+/// work item that queues itself again runs many times in a row, and overruns receive queues.
+///
+/// Creating and dropping a bus may sleep.
+///
+/// # Invariants
+///
+/// `tasklet` and `timer` are initialised, with the functions below as their callbacks.
+#[pin_data(PinnedDrop)]
+pub struct Bus<P: Provider> {
+    #[pin]
+    inner: SpinLockIrq<Inner<P>>,
+    /// Held, outside `inner`, while consumers' handlers are called.
+    #[pin]
+    calling: SpinLockIrq<()>,
+    #[pin]
+    tasklet: Opaque<sys::tasklet_struct>,
+    #[pin]
+    timer: Opaque<bindings::hrtimer>,
+}
+
+// SAFETY: A tasklet and a timer may be started and stopped from any thread, and `P` is `Send`.
+unsafe impl<P: Provider> Send for Bus<P> {}
+// SAFETY: As above, and everything else is behind a lock.
+unsafe impl<P: Provider> Sync for Bus<P> {}
+
+/// A call of a consumer's handler.
+enum Call {
+    Completion(*mut sys::ib_cq),
+    Overrun(*mut sys::ib_cq),
+    Qp(*mut sys::ib_qp, u32),
+}
+
+impl<P: Provider> Bus<P> {
+    /// Creates a bus with no devices.
+    pub fn new(provider: P) -> Result<Arc<Self>> {
+        let inner = Inner {
+            provider,
+            tables: Tables::new()?,
+            scheduled: false,
+            stopped: false,
+        };
+        let bus = pin_init!(Self {
+            inner <- new_spinlock_irq!(inner),
+            calling <- new_spinlock_irq!(()),
+            // SAFETY: The slot is valid for writing.
+            tasklet <- Opaque::ffi_init(|slot| unsafe {
+                sys::tasklet_setup(slot, Some(Self::tasklet))
+            }),
+            // SAFETY: The slot is valid for writing.
+            timer <- Opaque::ffi_init(|slot| unsafe {
+                bindings::hrtimer_setup(
+                    slot,
+                    Some(Self::timer),
+                    bindings::CLOCK_MONOTONIC as i32,
+                    bindings::hrtimer_mode_HRTIMER_MODE_REL,
+                )
+            }),
+        });
+        Arc::pin_init(bus, GFP_KERNEL)
+    }
+
+    /// Calls `f` under the lock, with interrupts off. Any context.
+    #[inline]
+    pub fn with<R>(&self, f: impl FnOnce(&mut P, &mut Queues<'_, P>) -> R) -> R {
+        let inner = &mut *self.inner.lock();
+        let result = f(&mut inner.provider, &mut Queues(&mut inner.tables));
+        self.schedule(inner);
+        result
+    }
+
+    /// Returns once no handler runs that was due for an object that has left the tables.
+    pub(super) fn wait_for_handlers(&self) {
+        drop(self.calling.lock());
+    }
+
+    #[inline]
+    fn schedule(&self, inner: &mut Inner<P>) {
+        if let Some(delay) = inner.tables.run_after.take().filter(|_| !inner.stopped) {
+            // SAFETY: The timer is initialised, and `drop` cancels it after setting `stopped`.
+            unsafe {
+                bindings::hrtimer_start_range_ns(
+                    self.timer.get(),
+                    delay.as_nanos(),
+                    0,
+                    bindings::hrtimer_mode_HRTIMER_MODE_REL,
+                )
+            };
+        }
+        let due = inner.tables.run_soon || !inner.tables.notices.is_empty();
+        if due && !inner.scheduled && !inner.stopped {
+            inner.scheduled = true;
+            // SAFETY: The tasklet is initialised, and `drop` kills it after setting `stopped`.
+            unsafe { sys::tasklet_schedule(self.tasklet.get()) };
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `timer` must be that of a live bus.
+    unsafe extern "C" fn timer(timer: *mut bindings::hrtimer) -> bindings::hrtimer_restart {
+        // SAFETY: By the safety requirement.
+        let bus = unsafe { &*container_of!(Opaque::cast_from(timer), Self, timer) };
+        bus.with(|_, queues| queues.run_soon());
+        bindings::hrtimer_restart::HRTIMER_NORESTART
+    }
+
+    /// # Safety
+    ///
+    /// `tasklet` must be that of a live bus.
+    unsafe extern "C" fn tasklet(tasklet: *mut sys::tasklet_struct) {
+        // SAFETY: By the safety requirement.
+        let bus = unsafe { &*container_of!(Opaque::cast_from(tasklet), Self, tasklet) };
+
+        // Handlers get interrupts off, as they do from hardware.
+        let interrupts = local_interrupt_disable();
+        let _calling = bus.calling.lock_with(&interrupts);
+        let mut guard = bus.inner.lock_with(&interrupts);
+        let inner = &mut *guard;
+        if core::mem::take(&mut inner.tables.run_soon) {
+            inner.provider.run(&mut Queues(&mut inner.tables));
+        }
+        for _ in 0..guard.tables.notices.len() {
+            if let Some(call) = Self::next_call(&mut guard.tables) {
+                drop(guard);
+                // SAFETY: The object was in the tables while `calling` was held, and the verb that
+                // destroys it waits for that lock.
+                unsafe { Self::call(call) };
+                guard = bus.inner.lock_with(&interrupts);
+            }
+        }
+        guard.scheduled = false;
+        bus.schedule(&mut guard);
+    }
+
+    fn next_call(tables: &mut Tables<P>) -> Option<Call> {
+        match tables.notices.pop()? {
+            Notice::Nothing => None,
+            Notice::Completion(index) => {
+                let cq = tables.cqs.get_mut(index)?;
+                cq.fired = false;
+                let (raw, device) = (cq.raw, cq.device);
+                add(&mut tables.statistics(device).cq_events, 1);
+                Some(Call::Completion(raw))
+            }
+            Notice::Overrun(index) => Some(Call::Overrun(tables.cqs.get(index)?.raw)),
+            Notice::Qp(id) => {
+                let qp = tables.qps.get_mut(id.0)?;
+                let (raw, device, events) = (qp.raw, qp.device, core::mem::take(&mut qp.events));
+                let count = events.count_ones().into();
+                add(&mut tables.statistics(device).qp_events, count);
+                Some(Call::Qp(raw, events))
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The object must be live, and no other handler of this bus may be running.
+    unsafe fn call(call: Call) {
+        type Handler = Option<unsafe extern "C" fn(*mut sys::ib_event, *mut c_void)>;
+        let report = |handler: Handler, device, element, event, context| {
+            let mut event = sys::ib_event {
+                device,
+                element,
+                event,
+            };
+            if let Some(handler) = handler {
+                // SAFETY: The handler and its context are those of the event's live object.
+                unsafe { handler(&mut event, context) };
+            }
+        };
+        // SAFETY: The object is live, and these fields are set before it can have an event.
+        unsafe {
+            match call {
+                Call::Completion(cq) => {
+                    if let Some(handler) = (*cq).comp_handler {
+                        handler(cq, (*cq).cq_context);
+                    }
+                }
+                Call::Overrun(cq) => {
+                    let (handler, context) = ((*cq).event_handler, (*cq).cq_context);
+                    let element = sys::ib_event__bindgen_ty_1 { cq };
+                    let event = sys::IB_EVENT_CQ_ERR;
+                    report(handler, (*cq).device, element, event, context);
+                }
+                Call::Qp(qp, events) => {
+                    let (handler, context) = ((*qp).event_handler, (*qp).qp_context);
+                    let element = sys::ib_event__bindgen_ty_1 { qp };
+                    for event in (0..u32::BITS).filter(|event| events & (1 << event) != 0) {
+                        report(handler, (*qp).device, element, event, context);
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[pinned_drop]
+impl<P: Provider> PinnedDrop for Bus<P> {
+    fn drop(self: Pin<&mut Self>) {
+        self.inner.lock().stopped = true;
+        // SAFETY: Both are initialised by the type invariant, and neither is started again.
+        unsafe {
+            bindings::hrtimer_cancel(self.timer.get());
+            sys::tasklet_kill(self.tasklet.get());
+        }
+    }
+}

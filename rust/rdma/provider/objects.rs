@@ -1,0 +1,472 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The verbs that create, change and destroy objects. [`Verbs`] states their contract.
+
+#![allow(clippy::missing_safety_doc)]
+
+use super::{
+    device::{Adapter, Object, Verbs},
+    misuse,
+    ring::Ring,
+    tables::{
+        add, Ah, Armed, Cq, DeviceId, PostedSend, Qp, QpId, ReceiveQueue, SendQueue, Srq,
+        Statistics, Tables,
+    },
+    Address, Provider, QpAttr, QpKind, QpState, Queues, MAX_CQ_DEPTH, MAX_QUEUE_DEPTH,
+};
+use core::{mem::replace, ptr::NonNull};
+use kernel::{error::from_result, prelude::*};
+
+/// Our part says whether the MAD layer owns the PD, and is guarded by the bus's lock.
+pub(super) type PdObject = Object<sys::ib_pd, bool>;
+pub(super) type AhObject = Object<sys::ib_ah, Ah>;
+// Our part of these is the object's place in its table.
+pub(super) type CqObject = Object<sys::ib_cq, u16>;
+pub(super) type SrqObject = Object<sys::ib_srq, u16>;
+pub(super) type QpObject = Object<sys::ib_qp, QpId>;
+
+impl<P> Tables<P> {
+    /// Counts an object that comes or goes. Those of the MAD layer stay out of the statistics.
+    fn count(
+        &mut self,
+        device: DeviceId,
+        change: i64,
+        management: bool,
+        live: impl FnOnce(&mut Statistics) -> &mut u64,
+    ) {
+        let device = self.device(device);
+        add(&mut device.objects, change);
+        if !management {
+            add(live(&mut device.statistics), change);
+        }
+    }
+
+    fn count_qp(&mut self, device: DeviceId, change: i64, kind: QpKind) {
+        self.count(device, change, kind.is_management(), |live| match kind {
+            QpKind::Rc => &mut live.live_rc_qp,
+            _ => &mut live.live_ud_qp,
+        });
+    }
+}
+
+impl<P: Provider> Verbs<P> {
+    pub(super) unsafe extern "C" fn alloc_pd(pd: *mut sys::ib_pd, _: *mut sys::ib_udata) -> c_int {
+        // SAFETY: By the contract.
+        unsafe { Self::count_pd(pd, 1) }
+    }
+
+    pub(super) unsafe extern "C" fn dealloc_pd(
+        pd: *mut sys::ib_pd,
+        _: *mut sys::ib_udata,
+    ) -> c_int {
+        // SAFETY: By the contract. The counter is an `atomic_t`, which nothing changes now.
+        let users = unsafe { (*pd).usecnt.counter };
+        if users != 0 {
+            misuse(fmt!("a PD is freed before {users} of its objects"));
+            return EBUSY.to_errno();
+        }
+        // SAFETY: By the contract.
+        unsafe { Self::count_pd(pd, -1) }
+    }
+
+    unsafe fn count_pd(pd: *mut sys::ib_pd, change: i64) -> c_int {
+        // SAFETY: The caller passes on the PD of a verb.
+        let adapter = unsafe { Adapter::<P>::of((*pd).device) };
+        from_result(|| {
+            adapter.with(|_, tables| {
+                // SAFETY: Our part starts as false, and the lock is held.
+                let management = unsafe { *PdObject::ours(pd) };
+                tables.count(adapter.id, change, management, |live| &mut live.live_pd);
+                Ok(0)
+            })
+        })
+    }
+
+    pub(super) unsafe extern "C" fn create_ah(
+        ah: *mut sys::ib_ah,
+        init: *mut sys::rdma_ah_init_attr,
+        _: *mut sys::ib_udata,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let (adapter, attr) = unsafe { (Adapter::<P>::of((*ah).device), &*(*init).ah_attr) };
+        from_result(|| {
+            let address = Address::from_c(attr)?;
+            adapter.port(attr.port_num)?;
+            // SAFETY: The core allocated an `AhObject`, which nothing else knows yet.
+            unsafe { AhObject::ours(ah).write(Ah { address, users: 0 }) };
+            adapter.with(|_, tables| {
+                // SAFETY: The PD outlives the handle, and the lock is held.
+                let management = unsafe { *PdObject::ours((*ah).pd) };
+                tables.count(adapter.id, 1, management, |live| &mut live.live_ah);
+                if !management {
+                    tables.statistics(adapter.id).last_ah_rate = address.static_rate.into();
+                }
+                Ok(0)
+            })
+        })
+    }
+
+    pub(super) unsafe extern "C" fn query_ah(
+        ah: *mut sys::ib_ah,
+        out: *mut sys::rdma_ah_attr,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let adapter = unsafe { Adapter::<P>::of((*ah).device) };
+        from_result(|| {
+            adapter.with(|_, _| {
+                // SAFETY: By the contract, and the lock is held.
+                unsafe { out.write((*AhObject::ours(ah)).address.to_c()) };
+                Ok(0)
+            })
+        })
+    }
+
+    pub(super) unsafe extern "C" fn destroy_ah(ah: *mut sys::ib_ah, _: u32) -> c_int {
+        // SAFETY: By the contract.
+        let adapter = unsafe { Adapter::<P>::of((*ah).device) };
+        let ours = AhObject::ours(ah);
+        from_result(|| {
+            adapter.with(|_, tables| {
+                // SAFETY: The handle and its PD are live, and the lock is held.
+                let (users, management) = unsafe { ((*ours).users, *PdObject::ours((*ah).pd)) };
+                if users != 0 {
+                    misuse(fmt!("an address handle is destroyed under {users} sends"));
+                    for (_, qp) in tables.qps.iter_mut() {
+                        qp.send.requests.retain(|send| {
+                            if send.ah == NonNull::new(ours) {
+                                send.ah = None;
+                                send.flags |= PostedSend::BAD_OPCODE;
+                            }
+                            true
+                        });
+                    }
+                }
+                tables.count(adapter.id, -1, management, |live| &mut live.live_ah);
+                Ok(0)
+            })
+        })
+    }
+
+    pub(super) unsafe extern "C" fn create_cq(
+        raw: *mut sys::ib_cq,
+        init: *const sys::ib_cq_init_attr,
+        _: *mut sys::uverbs_attr_bundle,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let (adapter, init) = unsafe { (Adapter::<P>::of((*raw).device), &*init) };
+        from_result(|| {
+            if init.flags != 0 {
+                return Err(EOPNOTSUPP);
+            }
+            if !(1..=MAX_CQ_DEPTH).contains(&init.cqe) || init.comp_vector != 0 {
+                return Err(EINVAL);
+            }
+            let cq = Cq {
+                raw,
+                device: adapter.id,
+                entries: Ring::new(init.cqe as usize)?,
+                armed: Armed::No,
+                fired: false,
+                overrun: false,
+                management: false,
+            };
+            let mut cq = Some(KBox::new(cq, GFP_KERNEL)?);
+            let index = adapter.with(|_, tables| {
+                let index = tables.cqs.insert(&mut cq)?;
+                tables.count(adapter.id, 1, false, |live| &mut live.live_cq);
+                Ok(index)
+            })?;
+            // SAFETY: The core allocated a `CqObject`, which no consumer knows yet.
+            unsafe {
+                CqObject::ours(raw).write(index);
+                (*raw).cqe = init.cqe as c_int;
+            }
+            Ok(0)
+        })
+    }
+
+    pub(super) unsafe extern "C" fn destroy_cq(
+        cq: *mut sys::ib_cq,
+        _: *mut sys::ib_udata,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let (adapter, index) = unsafe { (Adapter::<P>::of((*cq).device), *CqObject::ours(cq)) };
+        from_result(|| {
+            let _freed_outside_the_lock = adapter.with(|_, tables| {
+                let cq = tables.remove_cq(index).ok_or(EINVAL)?;
+                tables.count(adapter.id, -1, cq.management, |live| &mut live.live_cq);
+                Ok(cq)
+            })?;
+            adapter.bus.wait_for_handlers();
+            Ok(0)
+        })
+    }
+
+    pub(super) unsafe extern "C" fn create_srq(
+        raw: *mut sys::ib_srq,
+        init: *mut sys::ib_srq_init_attr,
+        _: *mut sys::ib_udata,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let (adapter, init) = unsafe { (Adapter::<P>::of((*raw).device), &*init) };
+        from_result(|| {
+            let max_sge = adapter.attr.max_srq_sge.ok_or(EOPNOTSUPP)?;
+            if init.srq_type != sys::IB_SRQT_BASIC {
+                return Err(EOPNOTSUPP);
+            }
+            let attr = &init.attr;
+            if !(1..=MAX_QUEUE_DEPTH).contains(&attr.max_wr) || attr.max_sge > max_sge.into() {
+                return Err(EINVAL);
+            }
+            let srq = Srq {
+                device: adapter.id,
+                queue: ReceiveQueue::new(attr.max_wr, attr.max_sge)?,
+            };
+            let mut srq = Some(KBox::new(srq, GFP_KERNEL)?);
+            adapter.with(|_, tables| {
+                let index = tables.srqs.insert(&mut srq)?;
+                // SAFETY: The core allocated an `SrqObject`, which no consumer knows yet.
+                unsafe { SrqObject::ours(raw).write(index) };
+                tables.count(adapter.id, 1, false, |live| &mut live.live_srq);
+                Ok(0)
+            })
+        })
+    }
+
+    pub(super) unsafe extern "C" fn destroy_srq(
+        srq: *mut sys::ib_srq,
+        _: *mut sys::ib_udata,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let (adapter, index) = unsafe { (Adapter::<P>::of((*srq).device), *SrqObject::ours(srq)) };
+        from_result(|| {
+            let _freed_outside_the_lock = adapter.with(|_, tables| {
+                tables.count(adapter.id, -1, false, |live| &mut live.live_srq);
+                Ok(tables.srqs.remove(index))
+            })?;
+            Ok(0)
+        })
+    }
+
+    /// Checks what a consumer asks of a QP, and allocates its queues.
+    unsafe fn new_qp(
+        adapter: &Adapter<P>,
+        raw: *mut sys::ib_qp,
+        init: &sys::ib_qp_init_attr,
+    ) -> Result<KBox<Qp>> {
+        let kind = QpKind::from_c(init.qp_type)?;
+        if init.create_flags != 0 {
+            return Err(EOPNOTSUPP);
+        }
+        let mut cap = init.cap;
+        if !init.srq.is_null() {
+            (cap.max_recv_wr, cap.max_recv_sge) = (0, 0);
+        }
+        if cap.max_send_wr.max(cap.max_recv_wr) > MAX_QUEUE_DEPTH
+            || cap.max_send_sge.max(cap.max_recv_sge) > adapter.attr.max_sge.into()
+            || cap.max_inline_data != 0
+            || init.send_cq.is_null()
+            || init.recv_cq.is_null()
+        {
+            return Err(EINVAL);
+        }
+        // SAFETY: The caller passes on the attributes of a verb, whose CQs and SRQ are live and
+        // belong to the same device.
+        let (send_cq, receive_cq, srq) = unsafe {
+            (
+                *CqObject::ours(init.send_cq),
+                *CqObject::ours(init.recv_cq),
+                NonNull::new(init.srq).map(|srq| *SrqObject::ours(srq.as_ptr())),
+            )
+        };
+        let qp = Qp {
+            raw,
+            device: adapter.id,
+            kind,
+            cap,
+            signal_all: init.sq_sig_type == sys::IB_SIGNAL_ALL_WR,
+            send: SendQueue::new(cap.max_send_wr, cap.max_send_sge)?,
+            receive: ReceiveQueue::new(cap.max_recv_wr, cap.max_recv_sge)?,
+            srq,
+            send_cq,
+            receive_cq,
+            events: 0,
+        };
+        Ok(KBox::new(qp, GFP_KERNEL)?)
+    }
+
+    pub(super) unsafe extern "C" fn create_qp(
+        raw: *mut sys::ib_qp,
+        init: *mut sys::ib_qp_init_attr,
+        _: *mut sys::ib_udata,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let (adapter, init) = unsafe { (Adapter::<P>::of((*raw).device), &*init) };
+        from_result(|| {
+            // SAFETY: By the contract.
+            let qp = unsafe { Self::new_qp(adapter, raw, init) }?;
+            let (kind, cq) = (qp.kind, qp.receive_cq);
+            let port = match kind.is_management() {
+                true => adapter.port(init.port_num)?,
+                false => 0,
+            };
+            let mut qp = Some(qp);
+            adapter.with(|provider, tables| {
+                let id = QpId(tables.qps.insert(&mut qp)?);
+                let number = provider
+                    .create_qp(id, adapter.id.index(), kind, port)
+                    .inspect_err(|_| qp = tables.qps.remove(id.0))?;
+                // SAFETY: The core allocated a `QpObject`, which no consumer knows yet.
+                unsafe {
+                    QpObject::ours(raw).write(id);
+                    // The MAD layer uses the numbers of its QPs as indices.
+                    (*raw).qp_num = match kind {
+                        QpKind::Smi => 0,
+                        QpKind::Gsi => 1,
+                        _ => number.clamp(2, 0xff_fffe),
+                    };
+                }
+                tables.count_qp(adapter.id, 1, kind);
+
+                // Only now does it show that the PD and the CQ are the MAD layer's.
+                if kind.is_management() {
+                    // SAFETY: The PD outlives the QP, and the lock is held.
+                    if !unsafe { PdObject::ours((*raw).pd).replace(true) } {
+                        add(&mut tables.statistics(adapter.id).live_pd, -1);
+                    }
+                    let cq = tables.cqs.get_mut(cq);
+                    if cq.is_some_and(|cq| !replace(&mut cq.management, true)) {
+                        add(&mut tables.statistics(adapter.id).live_cq, -1);
+                    }
+                }
+                Ok(0)
+            })
+        })
+    }
+
+    /// Returns the device of a QP, and its identifier.
+    pub(super) unsafe fn qp<'a>(qp: *mut sys::ib_qp) -> (&'a Adapter<P>, QpId) {
+        // SAFETY: The caller passes on the QP of a verb.
+        unsafe { (Adapter::of((*qp).device), *QpObject::ours(qp)) }
+    }
+
+    pub(super) unsafe extern "C" fn modify_qp(
+        qp: *mut sys::ib_qp,
+        change: *mut sys::ib_qp_attr,
+        mask: c_int,
+        _: *mut sys::ib_udata,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let ((adapter, id), kind, change) = unsafe { (Self::qp(qp), (*qp).qp_type, &*change) };
+        let mask = mask as u32;
+        let modify = |provider: &mut P, tables: &mut Tables<P>| {
+            if mask & (!sys::IB_QP_ATTR_STANDARD_BITS | sys::IB_QP_ALT_PATH) != 0 {
+                return Err(EOPNOTSUPP);
+            }
+            if mask & sys::IB_QP_PORT != 0 {
+                adapter.port(change.port_num)?;
+            }
+            let old = *provider.query_qp(id).ok_or(EINVAL)?;
+            let mut new = old.modified(change, mask)?;
+            let (from, to) = (old.state as u32, new.state as u32);
+            // SAFETY: Both states and the type are valid, so the table look-up stays in bounds.
+            if !unsafe { sys::ib_modify_qp_is_ok(from, to, kind, mask) }
+                || (mask & sys::IB_QP_CUR_STATE != 0 && change.cur_qp_state != from)
+                || (mask & sys::IB_QP_PATH_MTU != 0 && new.path_mtu == 0)
+                || new.pkey_index >= adapter.attr.pkeys
+            {
+                return Err(EINVAL);
+            }
+            if new.state == QpState::Reset {
+                new = QpAttr {
+                    port: old.port,
+                    ..Default::default()
+                };
+            }
+            provider.modify_qp(&mut Queues(tables), id, &new)?;
+            if new.state == QpState::Reset {
+                tables.reset_qp(id);
+            }
+            Ok(0)
+        };
+        from_result(|| adapter.with(modify))
+    }
+
+    pub(super) unsafe extern "C" fn query_qp(
+        raw: *mut sys::ib_qp,
+        out: *mut sys::ib_qp_attr,
+        _: c_int,
+        init: *mut sys::ib_qp_init_attr,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let (adapter, id) = unsafe { Self::qp(raw) };
+        let query = |provider: &mut P, tables: &mut Tables<P>| {
+            let (attr, qp) = provider
+                .query_qp(id)
+                .zip(tables.qps.get(id.0))
+                .ok_or(EINVAL)?;
+            // SAFETY: By the contract, the QP is live and both results are valid for writing.
+            unsafe {
+                out.write(attr.to_c(qp.cap));
+                init.write(sys::ib_qp_init_attr {
+                    qp_context: (*raw).qp_context,
+                    send_cq: (*raw).send_cq,
+                    recv_cq: (*raw).recv_cq,
+                    srq: (*raw).srq,
+                    cap: qp.cap,
+                    sq_sig_type: match qp.signal_all {
+                        true => sys::IB_SIGNAL_ALL_WR,
+                        false => sys::IB_SIGNAL_REQ_WR,
+                    },
+                    qp_type: qp.kind as u32,
+                    port_num: attr.port.into(),
+                    ..Default::default()
+                });
+            }
+            Ok(0)
+        };
+        from_result(|| adapter.with(query))
+    }
+
+    pub(super) unsafe extern "C" fn destroy_qp(
+        qp: *mut sys::ib_qp,
+        _: *mut sys::ib_udata,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let (adapter, id) = unsafe { Self::qp(qp) };
+        from_result(|| {
+            let _freed_outside_the_lock = adapter.with(|provider, tables| {
+                let qp = tables.remove_qp(id).ok_or(EINVAL)?;
+                provider.destroy_qp(id);
+                tables.count_qp(adapter.id, -1, qp.kind);
+                Ok(qp)
+            })?;
+            adapter.bus.wait_for_handlers();
+            Ok(0)
+        })
+    }
+
+    pub(super) unsafe extern "C" fn attach_mcast(
+        qp: *mut sys::ib_qp,
+        gid: *mut sys::ib_gid,
+        lid: u16,
+    ) -> c_int {
+        // SAFETY: By the contract. Consumers pass GIDs from inside link addresses, unaligned.
+        let ((adapter, id), gid) = unsafe { (Self::qp(qp), gid.cast::<super::Gid>().read()) };
+        from_result(|| {
+            adapter.with(|provider, _| provider.attach_multicast(id, &gid, lid).and(Ok(0)))
+        })
+    }
+
+    pub(super) unsafe extern "C" fn detach_mcast(
+        qp: *mut sys::ib_qp,
+        gid: *mut sys::ib_gid,
+        lid: u16,
+    ) -> c_int {
+        // SAFETY: As for `attach_mcast`.
+        let ((adapter, id), gid) = unsafe { (Self::qp(qp), gid.cast::<super::Gid>().read()) };
+        from_result(|| {
+            adapter.with(|provider, _| provider.detach_multicast(id, &gid, lid).and(Ok(0)))
+        })
+    }
+}

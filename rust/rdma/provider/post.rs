@@ -1,0 +1,339 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The verbs of the data path: posting, polling and arming. [`Verbs`] states their contract.
+
+#![allow(clippy::missing_safety_doc)]
+
+use super::{
+    device::{Adapter, Verbs},
+    dma::{Segment, LOCAL_KEY},
+    misuse,
+    objects::{AhObject, CqObject, SrqObject},
+    ring::Ring,
+    tables::{add, Armed, Completion, PostedReceive, PostedSend, Qp, ReceiveQueue, Tables},
+    Provider, QpKind, QpState, Queues, Status,
+};
+use core::ptr::NonNull;
+use kernel::{error::from_result, prelude::*};
+
+/// What a scatter-gather list amounts to.
+struct Buffer {
+    len: u32,
+    segments: u8,
+    bad_key: bool,
+}
+
+/// Appends a scatter-gather list to a ring, entirely or not at all.
+///
+/// # Safety
+///
+/// `list` must point to `count` entries if that is positive.
+#[inline(always)]
+unsafe fn append(
+    ring: &mut Ring<Segment>,
+    list: *const sys::ib_sge,
+    count: c_int,
+    max_sge: u32,
+    dma_offset: usize,
+) -> Result<Buffer> {
+    let segments = u8::try_from(count)?;
+    if u32::from(segments) > max_sge {
+        return Err(EINVAL);
+    }
+    if ring.room() < segments.into() {
+        return Err(ENOMEM);
+    }
+    let (mut len, mut bad_key) = (0u32, false);
+    for index in 0..segments.into() {
+        // SAFETY: The index is below `count`.
+        let entry = unsafe { &*list.add(index) };
+        len = len.saturating_add(entry.length);
+        bad_key |= entry.lkey != LOCAL_KEY;
+        ring.push(Segment {
+            address: (entry.addr as usize).wrapping_add(dma_offset),
+            len: entry.length,
+        });
+    }
+    Ok(Buffer {
+        len,
+        segments,
+        bad_key,
+    })
+}
+
+/// Turns the outcome of a post into what the verb returns. `at` is the first request not taken.
+///
+/// # Safety
+///
+/// `bad` must be valid for writing.
+#[inline]
+unsafe fn finish<T>(outcome: Result, at: *const T, bad: *mut *const T) -> c_int {
+    outcome.map_or_else(
+        |error| {
+            // SAFETY: By the safety requirement.
+            unsafe { bad.write(at) };
+            error.to_errno()
+        },
+        |()| 0,
+    )
+}
+
+impl<P: Provider> Verbs<P> {
+    /// Queues one send. The caller passes on a request of the verb, and holds the lock.
+    #[inline]
+    unsafe fn queue_send(qp: &mut Qp, raw: *const sys::ib_send_wr, dma_offset: usize) -> Result {
+        // SAFETY: The request is live, and both members of the union are plain bits.
+        let (request, id) = unsafe { (&*raw, (*raw).__bindgen_anon_1.wr_id) };
+        let has = |flag: c_int| request.send_flags & flag != 0;
+        let is_send = request.opcode == sys::IB_WR_SEND;
+        if qp.send.requests.room() == 0 {
+            return Err(ENOMEM);
+        }
+        if has(sys::IB_SEND_INLINE) {
+            return Err(EINVAL);
+        }
+        let mut send = PostedSend {
+            id,
+            ..Default::default()
+        };
+        if qp.kind != QpKind::Rc {
+            if !is_send {
+                return Err(EINVAL);
+            }
+            // SAFETY: A send on a datagram QP is the start of a `struct ib_ud_wr`.
+            let datagram = unsafe { &*raw.cast::<sys::ib_ud_wr>() };
+            // Drivers of hardware read the handle while posting, whatever the state of the QP.
+            // SAFETY: A handle that is given is live, and so is the QP.
+            if datagram.ah.is_null() || unsafe { (*datagram.ah).pd != (*qp.raw).pd } {
+                misuse(fmt!("a datagram has no address handle of its QP's PD"));
+                return Err(EINVAL);
+            }
+            send.ah = NonNull::new(AhObject::ours(datagram.ah));
+            send.qpn = datagram.remote_qpn;
+            send.qkey = datagram.remote_qkey;
+            send.pkey_index = datagram.pkey_index;
+        }
+        let (list, count, max_sge) = (request.sg_list, request.num_sge, qp.cap.max_send_sge);
+        // SAFETY: The list belongs to the request.
+        let buffer = unsafe { append(&mut qp.send.segments, list, count, max_sge, dma_offset) }?;
+
+        let flag = |set: bool, bit: u8| if set { bit } else { 0 };
+        send.len = buffer.len;
+        send.segments = buffer.segments;
+        // The core drains a QP with an RDMA write, so other opcodes fail only if they are reached.
+        send.flags = flag(!is_send, PostedSend::BAD_OPCODE)
+            | flag(buffer.bad_key || buffer.len > 1 << 31, PostedSend::BAD_KEY)
+            | flag(has(sys::IB_SEND_SOLICITED), PostedSend::SOLICITED)
+            | flag(
+                qp.signal_all || has(sys::IB_SEND_SIGNALED),
+                PostedSend::SIGNALLED,
+            );
+        if let Some(mut ah) = send.ah {
+            // SAFETY: The handle is live, and the lock is held.
+            add(unsafe { &mut ah.as_mut().users }, 1);
+        }
+        // INVARIANT: The consumer keeps a send's buffer readable until it completes. `destroy_ah`
+        // takes the handle out of any request that still names it.
+        qp.send.requests.push(send);
+        Ok(())
+    }
+
+    pub(super) unsafe extern "C" fn post_send(
+        qp: *mut sys::ib_qp,
+        mut request: *const sys::ib_send_wr,
+        bad: *mut *const sys::ib_send_wr,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let (adapter, id) = unsafe { Self::qp(qp) };
+        let outcome = adapter.with(|provider, tables| {
+            let state = provider.query_qp(id).ok_or(EINVAL)?.state;
+            let qp = tables.qps.get_mut(id.0).ok_or(EINVAL)?;
+            let mut outcome = match state {
+                QpState::ReadyToSend | QpState::SendError | QpState::Error => Ok(()),
+                _ => Err(EINVAL),
+            };
+            let mut taken = 0i64;
+            while outcome.is_ok() && !request.is_null() {
+                // SAFETY: By the contract, the chain is made of valid requests.
+                unsafe {
+                    outcome = Self::queue_send(qp, request, adapter.dma_offset);
+                    if outcome.is_ok() {
+                        (request, taken) = ((*request).next, taken.wrapping_add(1));
+                    }
+                }
+            }
+            let statistics = tables.statistics(adapter.id);
+            add(&mut statistics.send_posts, 1);
+            add(&mut statistics.send_wrs, taken);
+            add(&mut statistics.failed_posts, outcome.is_err().into());
+            if taken != 0 {
+                provider.doorbell(&mut Queues(tables), id);
+            }
+            outcome
+        });
+        // SAFETY: By the contract.
+        unsafe { finish(outcome, request, bad) }
+    }
+
+    /// Queues a chain of receives, leaving `chain` at the first that is not taken.
+    ///
+    /// The caller passes on the chain of the verb. `queue` picks the queue, or none to refuse all.
+    #[inline]
+    unsafe fn queue_receives(
+        adapter: &Adapter<P>,
+        tables: &mut Tables<P>,
+        chain: &mut *const sys::ib_recv_wr,
+        queue: impl FnOnce(&mut Tables<P>) -> Option<&mut ReceiveQueue>,
+    ) -> Result {
+        let mut taken = 0i64;
+        let outcome = queue(tables).ok_or(EINVAL).and_then(|queue| {
+            // SAFETY: The chain is made of valid requests.
+            while let Some(request) = unsafe { chain.as_ref() } {
+                if queue.requests.room() <= queue.unpolled {
+                    return Err(ENOMEM);
+                }
+                let (list, count, ring) = (request.sg_list, request.num_sge, &mut queue.segments);
+                // SAFETY: The list belongs to the request.
+                let buffer =
+                    unsafe { append(ring, list, count, queue.max_sge, adapter.dma_offset) }?;
+                // INVARIANT: The consumer gives up a receive's buffer until it completes.
+                queue.requests.push(PostedReceive {
+                    // SAFETY: Both members of the union are plain bits.
+                    id: unsafe { request.__bindgen_anon_1.wr_id },
+                    len: buffer.len,
+                    segments: buffer.segments,
+                    bad_key: buffer.bad_key,
+                });
+                (*chain, taken) = (request.next, taken.wrapping_add(1));
+            }
+            Ok(())
+        });
+        let statistics = tables.statistics(adapter.id);
+        add(&mut statistics.recv_posts, 1);
+        add(&mut statistics.recv_wrs, taken);
+        add(&mut statistics.failed_posts, outcome.is_err().into());
+        outcome
+    }
+
+    pub(super) unsafe extern "C" fn post_recv(
+        qp: *mut sys::ib_qp,
+        mut request: *const sys::ib_recv_wr,
+        bad: *mut *const sys::ib_recv_wr,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let (adapter, id) = unsafe { Self::qp(qp) };
+        let outcome = adapter.with(|provider, tables| {
+            let state = provider.query_qp(id).ok_or(EINVAL)?.state;
+            // SAFETY: By the contract.
+            let outcome = unsafe {
+                Self::queue_receives(adapter, tables, &mut request, |tables| {
+                    let qp = tables.qps.get_mut(id.0)?;
+                    (state != QpState::Reset && qp.srq.is_none()).then_some(&mut qp.receive)
+                })
+            };
+            if state == QpState::Error {
+                provider.doorbell(&mut Queues(tables), id);
+            }
+            outcome
+        });
+        // SAFETY: By the contract.
+        unsafe { finish(outcome, request, bad) }
+    }
+
+    pub(super) unsafe extern "C" fn post_srq_recv(
+        srq: *mut sys::ib_srq,
+        mut request: *const sys::ib_recv_wr,
+        bad: *mut *const sys::ib_recv_wr,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        unsafe {
+            let (adapter, index) = (Adapter::<P>::of((*srq).device), *SrqObject::ours(srq));
+            let outcome = adapter.with(|_, tables| {
+                Self::queue_receives(adapter, tables, &mut request, |tables| {
+                    Some(&mut tables.srqs.get_mut(index)?.queue)
+                })
+            });
+            finish(outcome, request, bad)
+        }
+    }
+
+    #[inline]
+    fn work_completion(entry: &Completion, qp: *mut sys::ib_qp) -> sys::ib_wc {
+        let receive = entry.flags & Completion::RECEIVE != 0;
+        let mut wc = sys::ib_wc {
+            status: entry.status as u32,
+            opcode: sys::IB_WC_SEND,
+            qp,
+            ..Default::default()
+        };
+        wc.__bindgen_anon_1.wr_id = entry.id;
+        if entry.status != Status::Success {
+            // These mean nothing on an error, so mislead whoever reads them.
+            wc.opcode = if receive { 0x7f } else { 0xff };
+            wc.byte_len = u32::MAX;
+        } else if receive {
+            wc.opcode = sys::IB_WC_RECV;
+            wc.byte_len = entry.count;
+            wc.src_qp = entry.source_qpn;
+            wc.slid = entry.source_lid.into();
+            wc.pkey_index = entry.pkey_index.into();
+            wc.sl = entry.flags & Completion::SL;
+            wc.dlid_path_bits = entry.path_bits;
+            if entry.flags & Completion::GRH != 0 {
+                wc.wc_flags = sys::IB_WC_GRH as c_int;
+            }
+        }
+        wc
+    }
+
+    pub(super) unsafe extern "C" fn poll_cq(
+        cq: *mut sys::ib_cq,
+        room: c_int,
+        out: *mut sys::ib_wc,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let (adapter, index) = unsafe { (Adapter::<P>::of((*cq).device), *CqObject::ours(cq)) };
+        let poll = |_: &mut P, tables: &mut Tables<P>| {
+            add(&mut tables.statistics(adapter.id).cq_polls, 1);
+            let entries = &mut tables.cqs.get_mut(index).ok_or(EINVAL)?.entries;
+            for polled in 0..room {
+                let found = entries
+                    .pop()
+                    .and_then(|e| Some((e, tables.qps.get_mut(e.qp.0)?)));
+                let Some((entry, qp)) = found else {
+                    return Ok(polled);
+                };
+                let wc = Self::work_completion(&entry, qp.raw);
+                // SAFETY: By the contract, `out` has room for `room` entries.
+                unsafe { out.add(polled as usize).write(wc) };
+                if entry.flags & Completion::RECEIVE != 0 {
+                    let source = qp.source(&mut tables.srqs);
+                    source.unpolled = source.unpolled.saturating_sub(1);
+                } else {
+                    qp.send.retire(entry.count as usize);
+                }
+            }
+            Ok(room.max(0))
+        };
+        from_result(|| adapter.with(poll))
+    }
+
+    pub(super) unsafe extern "C" fn req_notify_cq(
+        cq: *mut sys::ib_cq,
+        flags: sys::ib_cq_notify_flags,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let (adapter, index) = unsafe { (Adapter::<P>::of((*cq).device), *CqObject::ours(cq)) };
+        let arm = |_: &mut P, tables: &mut Tables<P>| {
+            add(&mut tables.statistics(adapter.id).cq_arms, 1);
+            let cq = tables.cqs.get_mut(index).ok_or(EINVAL)?;
+            cq.armed = match flags & sys::IB_CQ_SOLICITED_MASK {
+                sys::IB_CQ_SOLICITED if cq.armed != Armed::Any => Armed::Solicited,
+                _ => Armed::Any,
+            };
+            let report = flags & sys::IB_CQ_REPORT_MISSED_EVENTS != 0;
+            Ok((report && !cq.entries.is_empty()).into())
+        };
+        from_result(|| adapter.with(arm))
+    }
+}

@@ -1,0 +1,320 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a provider can do with the requests that consumers have posted.
+
+use super::{
+    dma::{pieces, Scatter},
+    tables::{add, Completion, DeviceId, Notice, PostedSend, SendQueue, Statistics, Tables},
+    Address, Grh, PortEvent, QpEvent, QpId, QpKind,
+};
+use core::iter;
+use kernel::time::Delta;
+
+/// How a request ended.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Status {
+    /// It was carried out.
+    #[default]
+    Success = sys::IB_WC_SUCCESS as u8,
+    /// The message is too long for the port or the buffer.
+    LocalLength = sys::IB_WC_LOC_LEN_ERR as u8,
+    /// The QP cannot do what the request asks.
+    LocalOperation = sys::IB_WC_LOC_QP_OP_ERR as u8,
+    /// A buffer has an invalid key.
+    LocalProtection = sys::IB_WC_LOC_PROT_ERR as u8,
+    /// The QP is in an error state.
+    Flushed = sys::IB_WC_WR_FLUSH_ERR as u8,
+    /// The receiver's buffer is too short.
+    RemoteInvalidRequest = sys::IB_WC_REM_INV_REQ_ERR as u8,
+    /// The receiver failed for a reason of its own.
+    RemoteOperation = sys::IB_WC_REM_OP_ERR as u8,
+    /// No acknowledgement came.
+    RetriesExceeded = sys::IB_WC_RETRY_EXC_ERR as u8,
+    /// The receiver stayed without a buffer.
+    RnrRetriesExceeded = sys::IB_WC_RNR_RETRY_EXC_ERR as u8,
+}
+
+/// The send that a QP is to carry out next.
+#[derive(Clone, Copy)]
+pub struct SendRequest {
+    /// The length of the message.
+    pub len: u32,
+    /// It asks for a solicited event.
+    pub solicited: bool,
+    /// Where a datagram goes.
+    pub address: Address,
+    /// The QP that a datagram goes to.
+    pub qpn: u32,
+    /// The Q_Key of a datagram.
+    pub qkey: u32,
+    /// The P_Key index of a datagram from QP1.
+    pub pkey_index: u16,
+}
+
+/// The bytes of a message.
+#[derive(Clone, Copy)]
+pub enum Payload<'a> {
+    /// Those of the next send of a QP.
+    Send(QpId),
+    /// These.
+    Bytes(&'a [u8]),
+}
+
+/// What a receive completion says about a message's sender.
+#[derive(Clone, Copy, Default)]
+pub struct Origin<'a> {
+    /// The sending QP.
+    pub qpn: u32,
+    /// The source LID.
+    pub lid: u16,
+    /// The service level.
+    pub sl: u8,
+    /// The low bits of the destination LID.
+    pub path_bits: u8,
+    /// Where the packet's P_Key is in the receiver's table.
+    pub pkey_index: u8,
+    /// The sender asked for a solicited event.
+    pub solicited: bool,
+    /// The global route header of a datagram that has one.
+    pub grh: Option<&'a Grh>,
+}
+
+/// Why a message was not received.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ReceiveError {
+    /// No receive is posted, or there is no such message.
+    Empty,
+    /// The buffer is too short. Its request has completed with an error.
+    TooLong,
+    /// The buffer has an invalid key. Its request has completed with an error.
+    BadKey,
+}
+
+/// The queues of a bus, while its lock is held.
+///
+/// A method that is given a QP that does not exist does nothing.
+pub struct Queues<'a, P>(pub(super) &'a mut Tables<P>);
+
+impl SendQueue {
+    /// Returns the next send, if its segments may be read.
+    #[inline]
+    fn readable(&self) -> Option<&PostedSend> {
+        let bad = PostedSend::BAD_KEY | PostedSend::BAD_OPCODE;
+        self.requests
+            .get(self.done)
+            .filter(|send| send.flags & bad == 0)
+    }
+}
+
+impl<P> Queues<'_, P> {
+    /// Has [`Provider::run`](super::Provider::run) called once other pending softirqs have run.
+    pub fn run_soon(&mut self) {
+        self.0.run_soon = true;
+    }
+
+    /// Has [`Provider::run`](super::Provider::run) called after `delay`, instead of after any
+    /// delay that was asked for earlier.
+    pub fn run_after(&mut self, delay: Delta) {
+        self.0.run_after = Some(delay);
+    }
+
+    /// Returns the oldest send that is not complete, or the error that it must complete with.
+    #[inline]
+    pub fn next_send(&self, qp: QpId) -> Option<Result<SendRequest, Status>> {
+        let qp = self.0.qps.get(qp.0)?;
+        let send = qp.send.requests.get(qp.send.done)?;
+        if send.flags & PostedSend::BAD_OPCODE != 0 {
+            return Some(Err(Status::LocalOperation));
+        }
+        if send.flags & PostedSend::BAD_KEY != 0 {
+            return Some(Err(Status::LocalProtection));
+        }
+        Some(Ok(SendRequest {
+            len: send.len,
+            solicited: send.flags & PostedSend::SOLICITED != 0,
+            address: send.ah.map_or_else(Address::default, |ah| {
+                // SAFETY: The handle is live by the invariant of `SendQueue`.
+                unsafe { ah.as_ref().address }
+            }),
+            qpn: send.qpn,
+            qkey: send.qkey,
+            pkey_index: send.pkey_index,
+        }))
+    }
+
+    /// Copies as much of the next send as fits into `buffer`.
+    pub fn read_send(&self, qp: QpId, buffer: &mut [u8]) {
+        let Some(queue) = self.0.qps.get(qp.0).map(|qp| &qp.send) else {
+            return;
+        };
+        let count = queue.readable().map_or(0, |send| send.segments);
+        let mut to = Scatter::new(iter::once((buffer.as_mut_ptr(), buffer.len())));
+        for (from, len) in pieces(&queue.segments, count) {
+            // SAFETY: The segment is readable by the invariant of `SendQueue`, and the only piece
+            // of `to` is borrowed mutably.
+            unsafe { to.write(from, len) };
+        }
+    }
+
+    /// Ends the next send, and returns whether there was one.
+    ///
+    /// It makes a completion if it is signalled or has failed. Its slot is free once that
+    /// completion, or a later one, has been polled.
+    #[inline]
+    pub fn complete_send(&mut self, id: QpId, status: Status) -> bool {
+        let Some(qp) = self.0.qps.get_mut(id.0) else {
+            return false;
+        };
+        let queue = &mut qp.send;
+        let Some(&send) = queue.requests.get(queue.done) else {
+            return false;
+        };
+        queue.segments.discard(send.segments.into());
+        queue.done = queue.done.wrapping_add(1);
+        queue.unreported = queue.unreported.wrapping_add(1);
+        if status != Status::Success || send.flags & PostedSend::SIGNALLED != 0 {
+            let completion = Completion {
+                id: send.id,
+                count: core::mem::take(&mut queue.unreported),
+                qp: id,
+                status,
+                ..Default::default()
+            };
+            let cq = qp.send_cq;
+            self.0.complete(cq, completion);
+        }
+        true
+    }
+
+    /// Puts a message into the next receive buffer of a QP, or of its SRQ, and completes it.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        id: QpId,
+        payload: Payload<'_>,
+        origin: &Origin<'_>,
+    ) -> Result<(), ReceiveError> {
+        let outcome = self.fill(id, payload, origin).ok_or(ReceiveError::Empty)?;
+        let (status, len) = match outcome {
+            Ok(len) => (Status::Success, len),
+            Err(ReceiveError::BadKey) => (Status::LocalProtection, 0),
+            Err(_) => (Status::LocalLength, 0),
+        };
+        let qp = self.0.qps.get_mut(id.0).ok_or(ReceiveError::Empty)?;
+        let cq = qp.receive_cq;
+        let request = qp.source(&mut self.0.srqs).take();
+        let request = request.ok_or(ReceiveError::Empty)?;
+        let completion = Completion::receive(id, request.id, status, len, origin);
+        self.0.complete(cq, completion);
+        outcome.map(|_| ())
+    }
+
+    /// Copies a message into the next receive buffer, if there is one, and returns its length.
+    #[inline]
+    fn fill(
+        &self,
+        id: QpId,
+        payload: Payload<'_>,
+        origin: &Origin<'_>,
+    ) -> Option<Result<u32, ReceiveError>> {
+        let qp = self.0.qps.get(id.0)?;
+        let queue = match qp.srq {
+            Some(srq) => &self.0.srqs.get(srq)?.queue,
+            None => &qp.receive,
+        };
+        let request = queue.requests.get(0)?;
+        let (len, bytes, gather) = match payload {
+            Payload::Bytes(bytes) => (bytes.len(), bytes, None),
+            Payload::Send(from) => {
+                let queue = &self.0.qps.get(from.0)?.send;
+                let send = queue.readable()?;
+                let gather = pieces(&queue.segments, send.segments);
+                (send.len as usize, &[][..], Some(gather))
+            }
+        };
+        let datagram = qp.kind != QpKind::Rc;
+        let total = len.saturating_add(if datagram { size_of::<Grh>() } else { 0 });
+        if request.bad_key {
+            return Some(Err(ReceiveError::BadKey));
+        }
+        if total > request.len as usize {
+            return Some(Err(ReceiveError::TooLong));
+        }
+
+        let mut to = Scatter::new(pieces(&queue.segments, request.segments));
+        // SAFETY: The pieces of `to` are writable by the invariant of `ReceiveQueue`, and those of
+        // `gather` are readable by that of `SendQueue`. The other sources are references.
+        unsafe {
+            match origin.grh {
+                _ if !datagram => (),
+                Some(grh) => to.write(grh.as_ptr(), grh.len()),
+                None => to.skip(size_of::<Grh>()),
+            }
+            match gather {
+                Some(gather) => gather.for_each(|(from, len)| to.write(from, len)),
+                None => to.write(bytes.as_ptr(), bytes.len()),
+            }
+        }
+        Some(Ok(total as u32))
+    }
+
+    /// Flushes the oldest receive of a QP, never of its SRQ, and returns whether there was one.
+    pub fn flush_receive(&mut self, id: QpId) -> bool {
+        let Some(qp) = self.0.qps.get_mut(id.0) else {
+            return false;
+        };
+        let Some(request) = qp.receive.take() else {
+            return false;
+        };
+        let cq = qp.receive_cq;
+        let completion =
+            Completion::receive(id, request.id, Status::Flushed, 0, &Origin::default());
+        self.0.complete(cq, completion);
+        true
+    }
+
+    /// Returns whether a QP receives from an SRQ.
+    pub fn has_srq(&self, qp: QpId) -> bool {
+        self.0.qps.get(qp.0).is_some_and(|qp| qp.srq.is_some())
+    }
+
+    /// Has the event handler of a QP called.
+    pub fn qp_event(&mut self, id: QpId, event: QpEvent) {
+        if let Some(qp) = self.0.qps.get_mut(id.0) {
+            if qp.events == 0 {
+                self.0.notices.push(Notice::Qp(id));
+            }
+            qp.events |= 1 << event as u32;
+        }
+    }
+
+    /// Tells the core and its clients of a change on a port, if the device is registered.
+    pub fn port_event(&mut self, device: usize, port: u8, event: PortEvent) {
+        let Some(device) = DeviceId::new(device).map(|id| self.0.device(id)) else {
+            return;
+        };
+        let Some(raw) = device.registered.map(|raw| raw.as_ptr()) else {
+            return;
+        };
+        // SAFETY: The device is live by the invariant of `Tables`, and its port count is fixed.
+        if !(1..=unsafe { (*raw).phys_port_cnt }).contains(&port.into()) {
+            return;
+        }
+        let mut report = sys::ib_event {
+            device: raw,
+            event: event as u32,
+            ..Default::default()
+        };
+        report.element.port_num = port.into();
+        add(&mut device.statistics.port_events, 1);
+        // SAFETY: The device is registered and has this port. The call copies the event and queues
+        // work, which unregistration waits for.
+        unsafe { sys::ib_dispatch_event(&report) };
+    }
+
+    /// Returns the statistics of a device.
+    pub fn statistics(&mut self, device: usize) -> Statistics {
+        DeviceId::new(device).map_or_else(Statistics::default, |id| *self.0.statistics(id))
+    }
+}

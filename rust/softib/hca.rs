@@ -1,0 +1,262 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A host channel adapter: its settings, its QP numbers and its multicast attachments.
+
+use crate::{
+    counters::Counters,
+    fabric::{Fabric, Queues},
+    link::{End, State},
+    port::{PKeys, Port, PortId, PKEYS, PORTS_PER_HCA},
+    switch,
+    value::{words, Flag, Guid, Number},
+    wire::{Fields, MASK_24, VENDOR},
+};
+use kernel::prelude::*;
+use rdma::provider::{DeviceAttr, Gid, QpId, MAX_DEVICES, MAX_QPS};
+
+/// The most multicast attachments on an HCA.
+const MAX_ATTACHMENTS: usize = 8192;
+
+/// Every HCA starts here, so that QPs of different hosts share numbers as they do on hardware.
+const FIRST_QPN: u32 = 0x48;
+
+/// Names a place for an HCA.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct HcaId(u8);
+
+impl HcaId {
+    pub(crate) fn new(index: usize) -> Self {
+        Self(index as u8)
+    }
+
+    pub(crate) fn index(self) -> usize {
+        usize::from(self.0) % MAX_DEVICES
+    }
+
+    fn all() -> impl Iterator<Item = Self> {
+        (0..MAX_DEVICES).map(Self::new)
+    }
+
+    fn ports(self) -> impl Iterator<Item = PortId> {
+        (1..=PORTS_PER_HCA).map(move |number| PortId::new(self, number))
+    }
+}
+
+words! {
+    LinkLayer {
+        #[default]
+        InfiniBand: "infiniband",
+        Ethernet: "ethernet",
+    }
+}
+
+words! {
+    /// What the addresses in work requests are.
+    Dma {
+        #[default]
+        Real: "real",
+        Virtual: "virtual",
+    }
+}
+
+/// What an administrator sets on an HCA before enabling it.
+#[derive(Clone, Copy)]
+pub(crate) struct Settings {
+    pub(crate) ports: Number<1, { PORTS_PER_HCA as u32 }>,
+    pub(crate) node_guid: Option<Guid>,
+    pub(crate) link_layer: LinkLayer,
+    pub(crate) dma: Dma,
+    pub(crate) srq: Flag,
+    /// The MAD layer sends with two entries.
+    pub(crate) max_sge: Number<2, 64>,
+    pub(crate) max_srq_sge: Number<1, 64>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            ports: Number(1),
+            node_guid: None,
+            link_layer: LinkLayer::default(),
+            dma: Dma::default(),
+            srq: Flag(true),
+            max_sge: Number(32),
+            max_srq_sge: Number(32),
+        }
+    }
+}
+
+/// A QP's attachment to a multicast group.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Attachment {
+    pub(crate) lid: u16,
+    pub(crate) gid: u128,
+    pub(crate) qp: QpId,
+}
+
+impl Attachment {
+    pub(crate) fn new(qp: QpId, gid: &Gid, lid: u16) -> Self {
+        let gid = u128::from_ne_bytes(*gid);
+        Self { lid, gid, qp }
+    }
+}
+
+/// An HCA, or by default an empty place for one.
+#[derive(Default)]
+pub(crate) struct Hca {
+    /// The NodeDescription, if the place is taken.
+    pub(crate) name: Option<[u8; 64]>,
+    /// The settings are fixed.
+    pub(crate) enabled: bool,
+    pub(crate) settings: Settings,
+    pub(crate) counters: Counters,
+    /// Sorted, so that those of one group are neighbours.
+    pub(crate) attachments: VVec<Attachment>,
+    /// QPs, with their numbers, by the low bits of those numbers.
+    qps: VVec<Option<(u32, QpId)>>,
+    next_qpn: u32,
+}
+
+impl Hca {
+    /// Allocates an HCA. May sleep, as may dropping it.
+    pub(crate) fn new(name: &CStr) -> Result<Self> {
+        let name = name.to_bytes();
+        let mut description = [0; 64];
+        if name.len() >= description.len() {
+            return Err(ENAMETOOLONG);
+        }
+        let allowed = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-".contains(byte);
+        if !name.iter().all(allowed) {
+            return Err(EINVAL);
+        }
+        description.put(0, name);
+        Ok(Self {
+            name: Some(description),
+            attachments: VVec::with_capacity(MAX_ATTACHMENTS, GFP_KERNEL)?,
+            qps: VVec::from_elem(None, MAX_QPS.into(), GFP_KERNEL)?,
+            ..Self::default()
+        })
+    }
+
+    fn slot(qpn: u32) -> usize {
+        qpn as usize % usize::from(MAX_QPS)
+    }
+
+    /// Gives a QP a number that has not been used for as long as possible.
+    pub(crate) fn add_qp(&mut self, qp: QpId) -> Result<u32> {
+        for _ in 0..=MAX_QPS {
+            // The last number stands for a multicast group.
+            if !(FIRST_QPN..MASK_24).contains(&self.next_qpn) {
+                self.next_qpn = FIRST_QPN;
+            }
+            let qpn = self.next_qpn;
+            self.next_qpn = qpn.wrapping_add(1);
+            if let Some(slot @ None) = self.qps.get_mut(Self::slot(qpn)) {
+                *slot = Some((qpn, qp));
+                return Ok(qpn);
+            }
+        }
+        Err(ENOMEM)
+    }
+
+    pub(crate) fn remove_qp(&mut self, qpn: u32, qp: QpId) {
+        if let Some(slot) = self.qps.get_mut(Self::slot(qpn)) {
+            *slot = None;
+        }
+        self.attachments.retain(|attachment| attachment.qp != qp);
+    }
+
+    pub(crate) fn find_qp(&self, qpn: u32) -> Option<QpId> {
+        let (number, qp) = (*self.qps.get(Self::slot(qpn))?)?;
+        (number == qpn).then_some(qp)
+    }
+
+    /// Attaches a QP. Doing it again changes nothing (IBA 11.3.1).
+    pub(crate) fn attach(&mut self, attachment: Attachment) -> Result {
+        let Err(place) = self.attachments.binary_search(&attachment) else {
+            return Ok(());
+        };
+        let inserted = self.attachments.insert_within_capacity(place, attachment);
+        inserted.map_err(|_| ENOMEM)
+    }
+
+    pub(crate) fn detach(&mut self, attachment: Attachment) -> Result {
+        let place = self.attachments.binary_search(&attachment);
+        self.attachments.remove(place.map_err(|_| EINVAL)?)?;
+        Ok(())
+    }
+}
+
+impl Fabric {
+    pub(crate) fn node_guid(&self, hca: HcaId) -> u64 {
+        let settings = &self[hca].settings;
+        // A subnet manager remembers how many ports a GUID has, so that is part of it.
+        let serial = (u64::from(settings.ports.0) << 16) | ((hca.index() as u64 + 1) << 8);
+        let default = (u64::from(VENDOR) << 40) | serial;
+        settings.node_guid.map_or(default, |guid| guid.0)
+    }
+
+    /// Exchanges `hca` for the first empty place.
+    pub(crate) fn add_hca(&mut self, hca: &mut Hca) -> Result<HcaId> {
+        let id = HcaId::all().find(|id| self[*id].name.is_none());
+        let id = id.ok_or(ENOSPC)?;
+        core::mem::swap(&mut self[id], hca);
+        Ok(id)
+    }
+
+    /// Empties the place of a disabled HCA, and returns it to be freed outside the lock.
+    pub(crate) fn remove_hca(&mut self, hca: HcaId) -> Hca {
+        for port in hca.ports() {
+            self[port] = Port::default();
+        }
+        core::mem::take(&mut self[hca])
+    }
+
+    /// Fixes the settings of an HCA, and returns what to register it with.
+    pub(crate) fn enable_hca(&mut self, hca: HcaId) -> Result<DeviceAttr> {
+        let guid = self.node_guid(hca);
+        let others = HcaId::all().filter(|other| self[*other].enabled);
+        let near = |other: u64| other.abs_diff(guid) <= PORTS_PER_HCA.into();
+        if near(switch::GUID) || others.map(|other| self.node_guid(other)).any(near) {
+            return Err(EEXIST);
+        }
+        self[hca].enabled = true;
+        self[hca].counters = Counters::default();
+        for port in hca.ports() {
+            let port = &mut self[port];
+            port.end.train(port.settings.abilities, State::Down);
+        }
+        let settings = self[hca].settings;
+        Ok(DeviceAttr {
+            guid,
+            vendor: VENDOR,
+            ports: settings.ports.0 as u8,
+            ethernet: settings.link_layer == LinkLayer::Ethernet,
+            virtual_dma: settings.dma == Dma::Virtual,
+            max_sge: settings.max_sge.0 as u8,
+            max_srq_sge: settings.srq.0.then_some(settings.max_srq_sge.0 as u8),
+            pkeys: PKEYS as u16,
+            max_attachments: MAX_ATTACHMENTS as u32,
+        })
+    }
+
+    /// Lets the links of an HCA come up, once the core can take its events.
+    pub(crate) fn connect_hca(&mut self, queues: &mut Queues<'_>, hca: HcaId) {
+        let settings = self[hca].settings;
+        for port in hca.ports().take(settings.ports.0 as usize) {
+            self[port].present = settings.link_layer == LinkLayer::InfiniBand;
+            self.retrain(queues, port);
+        }
+    }
+
+    /// Powers off an HCA that the core has let go of.
+    pub(crate) fn disable_hca(&mut self, queues: &mut Queues<'_>, hca: HcaId) {
+        for port in hca.ports() {
+            self[port].present = false;
+            self.retrain(queues, port);
+            self[port].end = End::default();
+            self[port].pkeys = PKeys::default();
+        }
+        self[hca].enabled = false;
+    }
+}

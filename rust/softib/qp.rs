@@ -1,0 +1,231 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The states of QPs, and the order in which their work is done.
+
+use crate::{
+    fabric::{Fabric, Queues},
+    port::PortId,
+    reliable::Attempts,
+};
+use kernel::{
+    prelude::*,
+    time::{Delta, Instant, Monotonic},
+};
+use rdma::provider::{QpAttr, QpEvent, QpId, QpKind, QpState, Ring, Status, MAX_QPS};
+
+/// The work of one batch, after which receivers get a turn. It is a NAPI poll's budget.
+const BATCH: u32 = 64;
+
+/// The bytes of a long message that count as one more unit of work.
+const BYTES_PER_UNIT: u32 = 8192;
+
+/// A time, in nanoseconds since the fabric was made.
+pub(crate) type Time = i64;
+
+/// The end of a wait that only an administrator or a change of state can end.
+pub(crate) const NEVER: Time = Time::MAX;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Qp {
+    pub(crate) kind: QpKind,
+    pub(crate) qpn: u32,
+    pub(crate) port: PortId,
+    pub(crate) attr: QpAttr,
+    pub(crate) attempts: Attempts,
+    /// A message has arrived since the QP was reset.
+    pub(crate) established: bool,
+    /// Set while the QP is in [`Schedule::waiting`].
+    wake: Option<Time>,
+    /// The QP is in [`Schedule::ready`], or being served.
+    ready: bool,
+    last_wqe_due: bool,
+}
+
+impl Qp {
+    pub(crate) fn new(kind: QpKind, qpn: u32, port: PortId) -> Self {
+        Self {
+            kind,
+            qpn,
+            port,
+            attr: QpAttr {
+                port: port.number(),
+                ..Default::default()
+            },
+            attempts: Attempts::default(),
+            established: false,
+            wake: None,
+            ready: false,
+            last_wqe_due: false,
+        }
+    }
+}
+
+/// The QPs that have work. Each ring has room for all of them.
+pub(crate) struct Schedule {
+    ready: Ring<QpId>,
+    waiting: Ring<QpId>,
+    /// No wait ends before this, and the timer is set for it.
+    next_wake: Time,
+    epoch: Instant<Monotonic>,
+}
+
+impl Schedule {
+    pub(crate) fn new() -> Result<Self> {
+        Ok(Self {
+            ready: Ring::new(MAX_QPS.into())?,
+            waiting: Ring::new(MAX_QPS.into())?,
+            next_wake: NEVER,
+            epoch: Instant::now(),
+        })
+    }
+
+    pub(crate) fn now(&self) -> Time {
+        self.epoch.elapsed().as_nanos()
+    }
+
+    pub(crate) fn forget(&mut self, id: QpId) {
+        self.ready.retain(|other| *other != id);
+        self.waiting.retain(|other| *other != id);
+    }
+
+    fn wait(&mut self, queues: &mut Queues<'_>, id: QpId, now: Time, until: Time) {
+        self.waiting.push(id);
+        if until < self.next_wake {
+            self.next_wake = until;
+            queues.run_after(Delta::from_nanos(until.saturating_sub(now)));
+        }
+    }
+}
+
+impl Fabric {
+    pub(crate) fn modify(&mut self, queues: &mut Queues<'_>, id: QpId, attr: &QpAttr) -> Result {
+        let qp = self.qp_mut(id).ok_or(EINVAL)?;
+        let connecting = qp.kind == QpKind::Rc && attr.state == QpState::ReadyToReceive;
+        if connecting && attr.address.port != attr.port {
+            return Err(EINVAL);
+        }
+        let was = qp.attr.state;
+        qp.attr = QpAttr {
+            state: was,
+            ..*attr
+        };
+        qp.port = PortId::new(qp.port.hca(), attr.port);
+        self.set_state(queues, id, attr.state);
+        Ok(())
+    }
+
+    /// Moves a QP to a state. What that flushes is flushed later, as on hardware.
+    pub(crate) fn set_state(&mut self, queues: &mut Queues<'_>, id: QpId, state: QpState) {
+        let Some(qp) = self.qp_mut(id).filter(|qp| qp.attr.state != state) else {
+            return;
+        };
+        qp.attr.state = state;
+        qp.attempts = Attempts::default();
+        qp.established &= state != QpState::Reset;
+        qp.last_wqe_due = state == QpState::Error && queues.has_srq(id);
+        if qp.wake.take().is_some() {
+            self.schedule.waiting.retain(|other| *other != id);
+        }
+        if matches!(state, QpState::SendError | QpState::Error) {
+            self.make_ready(queues, id);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn make_ready(&mut self, queues: &mut Queues<'_>, id: QpId) {
+        if let Some(qp) = self.qp_mut(id).filter(|qp| !qp.ready && qp.wake.is_none()) {
+            qp.ready = true;
+            self.schedule.ready.push(id);
+            queues.run_soon();
+        }
+    }
+
+    /// Holds back a QP's sends for `delay` nanoseconds, or for [`NEVER`].
+    pub(crate) fn pause(&mut self, queues: &mut Queues<'_>, id: QpId, delay: Time) {
+        let now = self.schedule.now();
+        let until = now.saturating_add(delay);
+        if let Some(qp) = self.qp_mut(id) {
+            qp.wake = Some(until);
+            self.schedule.wait(queues, id, now, until);
+        }
+    }
+
+    /// Ends the waits that are over, and with `endless` those that have no end too.
+    pub(crate) fn wake(&mut self, queues: &mut Queues<'_>, endless: bool) {
+        let now = self.schedule.now();
+        if now < self.schedule.next_wake && !endless {
+            return;
+        }
+        self.schedule.next_wake = NEVER;
+        for _ in 0..self.schedule.waiting.len() {
+            let Some(id) = self.schedule.waiting.pop() else {
+                break;
+            };
+            let Some(qp) = self.qp_mut(id) else {
+                continue;
+            };
+            qp.wake
+                .take_if(|until| *until <= now || (endless && *until == NEVER));
+            match qp.wake {
+                Some(until) => self.schedule.wait(queues, id, now, until),
+                None => self.make_ready(queues, id),
+            }
+        }
+    }
+
+    /// Serves the QPs that are ready, in turn, until the work of one batch is done.
+    pub(crate) fn run_batch(&mut self, queues: &mut Queues<'_>) {
+        if self.schedule.next_wake != NEVER {
+            self.wake(queues, false);
+        }
+        let mut budget = BATCH;
+        while let Some(id) = self.schedule.ready.pop() {
+            while let Some(bytes) = self.step(queues, id) {
+                budget = budget.saturating_sub(1 + bytes / BYTES_PER_UNIT);
+                if budget == 0 {
+                    self.schedule.ready.push(id);
+                    return queues.run_soon();
+                }
+            }
+            if let Some(qp) = self.qp_mut(id) {
+                qp.ready = false;
+            }
+        }
+    }
+
+    /// Does the next thing that a QP has to do, if there is one, and returns its size in bytes.
+    #[inline]
+    fn step(&mut self, queues: &mut Queues<'_>, id: QpId) -> Option<u32> {
+        let qp = self.qp_mut(id).filter(|qp| qp.wake.is_none())?;
+        match qp.attr.state {
+            QpState::ReadyToSend => (),
+            QpState::SendError => return queues.complete_send(id, Status::Flushed).then_some(0),
+            QpState::Error => {
+                if queues.complete_send(id, Status::Flushed) || queues.flush_receive(id) {
+                    return Some(0);
+                }
+                if core::mem::take(&mut qp.last_wqe_due) {
+                    queues.qp_event(id, QpEvent::LastWqe);
+                }
+                return None;
+            }
+            _ => return None,
+        }
+
+        let reliable = qp.kind == QpKind::Rc;
+        let (status, len) = match queues.next_send(id)? {
+            Ok(send) if reliable => (self.send_reliable(queues, id, &send)?, send.len),
+            Ok(send) => (self.send_datagram(queues, id, &send)?, send.len),
+            Err(status) => (status, 0),
+        };
+        queues.complete_send(id, status);
+        if status != Status::Success {
+            let state = match reliable {
+                true => QpState::Error,
+                false => QpState::SendError,
+            };
+            self.set_state(queues, id, state);
+        }
+        Some(len)
+    }
+}
