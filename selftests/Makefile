@@ -1,0 +1,19 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# make -C selftests KSRC=<kernel source> [run_tests | install INSTALL_PATH=DIR]
+
+ifndef KSRC
+$(error Set KSRC to a kernel source tree, for its tools/testing/selftests/lib.mk)
+endif
+
+TEST_PROGS := $(sort $(wildcard *.sh))
+TEST_GEN_FILES := $(basename $(wildcard *.c))
+TEST_FILES := lib $(wildcard data)
+
+CFLAGS += -O2 -Wall -Wextra
+
+include $(KSRC)/tools/testing/selftests/lib.mk
+
+# Linked statically, it starts in a third of the time on an emulated CPU.
+$(OUTPUT)/traffic: LDLIBS += -static -pthread
+$(OUTPUT)/cm_request: LDLIBS += -libumad

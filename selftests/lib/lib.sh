@@ -1,0 +1,33 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# The one file that a test sources.
+
+set -u -o pipefail
+
+# The runner preloads a library for line buffering, which slows every command.
+unset LD_PRELOAD
+
+# The driver under test. With ib_ipoib, a run checks the tests and the fabric.
+DRIVER=${DRIVER:-ipoib_rs}
+
+# 1 under "make test-full".
+FULL=${FULL:-0}
+
+LIB=${BASH_SOURCE[0]%/*}
+HELPERS=${HELPERS:-$LIB/..}
+TRAFFIC=$HELPERS/traffic
+
+# shellcheck source=selftests/lib/cases.sh
+. "$LIB/cases.sh"
+# shellcheck source=selftests/lib/checks.sh
+. "$LIB/checks.sh"
+# shellcheck source=selftests/lib/fabric.sh
+. "$LIB/fabric.sh"
+# shellcheck source=selftests/lib/subnet.sh
+. "$LIB/subnet.sh"
+# shellcheck source=selftests/lib/hosts.sh
+. "$LIB/hosts.sh"
+
+# ours_only: the rest of the case is about something that ib_ipoib does not have.
+ours_only() { [[ $DRIVER == ipoib_rs ]] || skip "not a feature of $DRIVER"; }

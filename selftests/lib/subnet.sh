@@ -1,0 +1,111 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# The subnet: softib, OpenSM on an HCA of its own named "sm", and the IPoIB drivers.
+
+PARTITIONS='Default=0x7fff, ipoib: ALL=full;'
+
+# subnet_up: a switch with the subnet manager's HCA, and no OpenSM or driver yet.
+subnet_up()
+{
+	modprobe -a ib_umad softib || skip "needs the softib and ib_umad modules"
+	if [[ -d /sys/module/ipoib_rs || -d /sys/module/ib_ipoib ]]; then
+		skip "an IPoIB driver is loaded, and may be in use"
+	fi
+	defer _subnet_down
+	hca_add sm srq=0
+}
+
+_subnet_down()
+{
+	local live
+
+	driver_unload ipoib_rs ib_ipoib && sm_stop && live=$(fabric_live_objects) && hca_del_all &&
+		{ ((live == 0)) || ! say "$live verbs objects outlive the drivers"; }
+}
+
+# sm_start [LINE...]: starts OpenSM with these lines as its partitions.conf, by default $PARTITIONS.
+sm_start()
+{
+	printf '%s\n' "${@:-$PARTITIONS}" >"$WORK/partitions.conf"
+	# shellcheck disable=SC2154
+	# The short sweep makes up for the traps that OpenSM ignores in a burst. The
+	# long timeout is for an emulated CPU.
+	OSM_CACHE_DIR=$WORK OSM_TMP_DIR=$WORK opensm --config /dev/null --guid "$(port_guid sm)" \
+		--Pconfig "$WORK/partitions.conf" --log_file "$WORK/opensm.log" \
+		--sweep 2 --timeout 2000 >/dev/null 2>&1 {_ktap}>&- &
+	put "$WORK/opensm.pid" $!
+	disown
+}
+
+# sm_stop: OpenSM dies as in a crash, and its port is free on return.
+sm_stop()
+{
+	local pid
+
+	[[ -s $WORK/opensm.pid ]] || return 0
+	read -r pid <"$WORK/opensm.pid"
+	: >"$WORK/opensm.pid"
+	kill -KILL "$pid" && wait_for not test -e "/proc/$pid"
+}
+
+# sm_restart [LINE...]
+sm_restart() { sm_stop && sm_start "$@"; }
+
+# sm_reload [LINE...]: the running OpenSM takes new partitions and sweeps the fabric.
+sm_reload()
+{
+	printf '%s\n' "${@:-$PARTITIONS}" >"$WORK/partitions.conf"
+	kill -HUP "$(<"$WORK/opensm.pid")"
+}
+
+# sa ARGUMENT...: saquery as a trusted client, which sees every member of a group.
+sa() { saquery --Ca sm --smkey 1 --timeout 5000 "$@"; }
+
+# driver_load DRIVER [PARAMETER...]: load ib_ipoib first where a test needs both.
+driver_load() { modprobe "$@"; }
+
+# driver_unload DRIVER...: those that are loaded.
+driver_unload()
+{
+	local driver
+
+	for driver; do
+		[[ ! -d /sys/module/$driver ]] || rmmod "$driver" || return
+	done
+}
+
+# port_links PORT [DRIVER]: sets LINKS to the port's interfaces in the initial namespace.
+port_links()
+{
+	local guid path address
+
+	guid=$(port_guid "$1") || return
+	LINKS=()
+	for path in /sys/class/net/*/address; do
+		read -r address <"$path"
+		[[ ${address//:/} == ????????????????????????"${guid#0x}" ]] || continue
+		path=${path%/address}
+		[[ $# == 1 || $(ethtool -i "${path##*/}") == "driver: $2"$'\n'* ]] || continue
+		LINKS+=("${path##*/}")
+	done
+}
+
+# port_has_link PORT [DRIVER]: as port_links, and fails if there is none.
+port_has_link() { port_links "$@" && ((${#LINKS[@]})); }
+
+# hca_count_reaches HCA COUNTER VALUE
+hca_count_reaches()
+{
+	local count
+
+	fabric_counter "$1" "$2" count && ((count >= $3))
+}
+
+# hca_count_is HCA COUNTER VALUE
+hca_count_is()
+{
+	local count
+
+	fabric_counter "$1" "$2" count && ((count == $3))
+}

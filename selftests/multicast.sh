@@ -1,0 +1,164 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# The subnet administrator's records of multicast membership follow the stack's.
+
+# shellcheck source=selftests/lib/lib.sh
+. "${0%/*}/lib/lib.sh"
+
+FULL_MEMBER=0x1
+SEND_ONLY_NON_MEMBER=0x4
+SEND_ONLY_FULL_MEMBER=0x8
+
+setup() { hosts_up h1 h2; }
+
+# Prints "MGID JOIN-STATE" for each membership of the host, the MGID as 32 digits.
+memberships()
+{
+	local gid
+
+	gid=$(<"/sys/class/infiniband/$1/ports/1/gids/0")
+	sa MCMR --gid "$gid" | awk -F '[.]+' '
+		/MGID/ {
+			n = split($2, words, ":")
+			mgid = ""
+			for (i = 1; i <= n; i++)
+				for (copies = words[i] == "" ? 9 - n : 1; copies; copies--)
+					mgid = mgid substr("0000", length(words[i]) + 1) words[i]
+			while (length(mgid) < 32)
+				mgid = mgid "0"
+		}
+		/JoinState/ { print mgid, $2 }'
+}
+
+# The groups of "ip maddr" and the broadcast group are exactly the full memberships.
+sa_agrees_with_the_stack()
+{
+	local wanted joined
+
+	wanted=$({
+		echo "link $(link_get "$1" broadcast)"
+		on "$1" ip maddr show dev ib0
+	} | awk '$1 == "link" { gsub(":", "", $2); print substr($2, 9) | "sort -u" }') &&
+		joined=$(memberships "$1" | awk '$2 ~ /[13579bdf]$/ { print $1 | "sort" }') &&
+		echo "wanted: ${wanted//$'\n'/ }; joined: ${joined//$'\n'/ }" &&
+		[[ $wanted == "$joined" ]]
+}
+
+# member HOST N STATE: of the group 239.0.0.N; an empty state is no membership.
+member()
+{
+	local all mgid state=
+
+	all=$(memberships "$1") || return
+	printf -v mgid ff12401bffff0000000000000f0000%02x "$2"
+	[[ ! $all =~ $mgid\ (0x.) ]] || state=${BASH_REMATCH[1]}
+	[[ $state == "$3" ]]
+}
+
+member_of_nothing()
+{
+	local all
+
+	all=$(memberships "$1") && [[ -z $all ]]
+}
+
+# subscribe HOST GROUP: until clean-up.
+subscribe()
+{
+	on "$1" ip address add "$2" dev ib0 autojoin
+	defer on "$1" ip address flush dev ib0 to "$2"
+}
+
+memberships_match_ip_maddr()
+{
+	wait_for sa_agrees_with_the_stack h1
+	subscribe h1 239.0.0.1
+	subscribe h1 ff05::1:2
+	wait_for member h1 1 $FULL_MEMBER
+	wait_for sa_agrees_with_the_stack h1
+}
+
+leaving_a_group_ends_the_membership()
+{
+	subscribe h1 239.0.0.2
+	wait_for member h1 2 $FULL_MEMBER
+	on h1 ip address del 239.0.0.2/32 dev ib0
+	wait_for member h1 2 ""
+}
+
+no_membership_after_down()
+{
+	subscribe h1 239.0.0.3
+	"$TRAFFIC" reach h1 h2 239.0.0.4 100
+	defer link_flap h1
+	on h1 ip link set ib0 down
+	wait_for member_of_nothing h1
+	hca_count_is h1 live_mcast 0
+	on h1 ip link set ib0 up
+	wait_for sa_agrees_with_the_stack h1
+}
+
+sender_joins_send_only()
+{
+	subscribe h2 239.0.0.5
+	wait_for member h2 5 $FULL_MEMBER
+	"$TRAFFIC" udp h1 h2 239.0.0.5 100 1
+	member h1 5 $SEND_ONLY_FULL_MEMBER
+}
+
+subscribing_upgrades_a_send_only_join()
+{
+	"$TRAFFIC" reach h1 h2 239.0.0.6 100
+	"$TRAFFIC" reach h2 h1 239.0.0.6 100
+}
+
+idle_send_only_membership_ages_out()
+{
+	age_quickly h1
+	"$TRAFFIC" reach h1 h2 239.0.0.7 100
+	wait_for member h1 7 ""
+}
+
+own_multicast_does_not_come_back()
+{
+	local before
+
+	subscribe h1 239.0.0.8
+	wait_for member h1 8 $FULL_MEMBER
+	"$TRAFFIC" reach h1 h2 239.0.0.8 100
+	before=$(link_get h1 statistics/rx_bytes)
+	"$TRAFFIC" udp h1 h2 239.0.0.8 2000 20
+	expect "$(link_get h1 statistics/rx_bytes) - $before < 2000" "bytes that the sender received"
+}
+
+send_only_falls_back_to_non_member()
+{
+	ours_only
+	defer fault_clear h1
+	fault_sa_send_only h1 refuse
+	"$TRAFFIC" reach h1 h2 239.0.0.9 100
+	subscribe h2 239.0.0.10
+	"$TRAFFIC" reach h1 h2 239.0.0.10 100
+	member h1 10 $SEND_ONLY_NON_MEMBER
+}
+
+group_parameters_come_from_the_broadcast_group()
+{
+	sm_restart 'Default=0x7fff, ipoib, mtu=3, sl=5, rate=6, Q_Key=0x1234: ALL=full;'
+	wait_for link_is h1 mtu 1020
+	wait_for link_is h2 mtu 1020
+	reaches h1 h2
+	subscribe h1 239.0.0.11
+	wait_for member h1 11 $FULL_MEMBER
+	record=$(sa MCMR --mgid ff12:401b:ffff::f00:b | tr -d '.\t')
+	for field in qkey0x1234 mtu0x83 rate0x86 SL0x5; do
+		expect_in "$record" $field
+	done
+}
+
+add_cases memberships_match_ip_maddr leaving_a_group_ends_the_membership no_membership_after_down \
+	sender_joins_send_only subscribing_upgrades_a_send_only_join own_multicast_does_not_come_back \
+	idle_send_only_membership_ages_out send_only_falls_back_to_non_member \
+	group_parameters_come_from_the_broadcast_group
+run_cases "$@"

@@ -1,0 +1,338 @@
+// SPDX-License-Identifier: GPL-2.0
+/*
+ * Traffic between two network namespaces, from one process, so that a test
+ * needs no server to start and wait for. FROM and TO are names in /run/netns.
+ * Multicast, broadcast and raw frames use the interface $IFNAME, or ib0.
+ */
+#include <arpa/inet.h>
+#include <err.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/if_infiniband.h>
+#include <linux/if_packet.h>
+#include <net/if.h>
+#include <poll.h>
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define USAGE \
+	"usage: traffic tcp FROM TO ADDRESS BYTES        checksummed; 0: until SIGTERM\n" \
+	"       traffic udp FROM TO ADDRESS SIZE COUNT   each sent once, all must arrive\n" \
+	"       traffic reach FROM TO ADDRESS SIZE       repeated until one arrives\n" \
+	"       traffic flood FROM ADDRESS SIZE COUNT    to nobody; 0: until killed\n" \
+	"       traffic frame FROM ETHERTYPE LINK-ADDRESS"
+
+#define PATIENCE_S 60
+#define DISCARD_PORT 9
+#define FLOOD_BURST 16
+#define BLOCK_WORDS 8192
+
+#define must(call) ({ long ret_ = (call); if (ret_ < 0) err(1, "%s", #call); ret_; })
+
+union address {
+	struct sockaddr any;
+	struct sockaddr_in v4;
+	struct sockaddr_in6 v6;
+};
+
+struct stream {
+	int fd;
+	uint64_t bytes;
+	uint64_t checksum;
+};
+
+static volatile sig_atomic_t stopping;
+
+static void stop(int signal)
+{
+	stopping = signal;
+}
+
+static unsigned long number(const char *text, unsigned long max)
+{
+	char *end;
+	unsigned long value = strtoul(text, &end, 0);
+
+	if (end == text || *end || value > max)
+		errx(2, "%s is not a number up to %lu", text, max);
+	return value;
+}
+
+static size_t datagram_size(const char *text)
+{
+	return number(text, UINT16_MAX);
+}
+
+static union address parse_address(const char *text)
+{
+	union address address = {};
+
+	if (inet_pton(AF_INET, text, &address.v4.sin_addr) == 1)
+		address.any.sa_family = AF_INET;
+	else if (inet_pton(AF_INET6, text, &address.v6.sin6_addr) == 1)
+		address.any.sa_family = AF_INET6;
+	else
+		errx(2, "%s is not an IP address", text);
+	return address;
+}
+
+static bool is_multicast(const union address *address)
+{
+	if (address->any.sa_family == AF_INET)
+		return IN_MULTICAST(ntohl(address->v4.sin_addr.s_addr));
+	return IN6_IS_ADDR_MULTICAST(&address->v6.sin6_addr);
+}
+
+static int interface(void)
+{
+	const char *name = getenv("IFNAME") ?: "ib0";
+	int index = if_nametoindex(name);
+
+	if (!index)
+		err(1, "%s", name);
+	return index;
+}
+
+static void set_option(int fd, int option, int value)
+{
+	must(setsockopt(fd, SOL_SOCKET, option, &value, sizeof(value)));
+}
+
+/* Moves the caller to the namespace and makes a socket there. */
+static int socket_in(const char *namespace, int family, int type)
+{
+	struct timeval patience = { .tv_sec = PATIENCE_S };
+	char path[256];
+	int fd;
+
+	snprintf(path, sizeof(path), "/run/netns/%s", namespace);
+	must(setns(must(open(path, O_RDONLY)), CLONE_NEWNET));
+	fd = must(socket(family, type, 0));
+	must(setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)));
+	must(setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)));
+	return fd;
+}
+
+/* Binds to a free port, which it stores in the address. */
+static int receiver(const char *namespace, union address *address, int type)
+{
+	union address local = { .any.sa_family = address->any.sa_family };
+	int fd = socket_in(namespace, local.any.sa_family, type);
+	socklen_t length = sizeof(local);
+
+	must(bind(fd, &local.any, length));
+	must(getsockname(fd, &local.any, &length));
+	address->v4.sin_port = local.v4.sin_port;
+	if (type == SOCK_DGRAM)
+		set_option(fd, SO_RCVBUFFORCE, 16 << 20);
+	if (is_multicast(address)) {
+		struct group_req join = { .gr_interface = interface() };
+
+		memcpy(&join.gr_group, address, sizeof(*address));
+		must(setsockopt(fd, local.any.sa_family == AF_INET ? SOL_IP : SOL_IPV6,
+				MCAST_JOIN_GROUP, &join, sizeof(join)));
+	}
+	return fd;
+}
+
+static int datagram_sender(const char *namespace, const union address *address)
+{
+	int fd = socket_in(namespace, address->any.sa_family, SOCK_DGRAM);
+
+	set_option(fd, SO_BROADCAST, 1);
+	/* The driver's limits should be what holds packets back, not the socket's. */
+	set_option(fd, SO_SNDBUFFORCE, 64 << 20);
+	if (is_multicast(address))
+		set_option(fd, SO_BINDTOIFINDEX, interface());
+	return fd;
+}
+
+/* A Weyl sequence: no word repeats, so data in the wrong place shows. */
+static void fill(uint64_t *block, size_t bytes, uint64_t position)
+{
+	for (size_t i = 0; i < (bytes + 7) / 8; i++)
+		block[i] = (position + i + 1) * 0x9e3779b97f4a7c15;
+}
+
+static void account(struct stream *stream, const uint64_t *block, size_t bytes)
+{
+	uint64_t sum = stream->checksum;
+
+	for (size_t i = 0; i < bytes / 8; i++)
+		sum = ((sum << 7 | sum >> 57) ^ block[i]) * 0x100000001b3;
+	stream->checksum = sum;
+	stream->bytes += bytes;
+}
+
+static void *drain(void *argument)
+{
+	struct stream *stream = argument;
+	uint64_t block[BLOCK_WORDS];
+	size_t held = 0, got;
+
+	do {
+		got = must(TEMP_FAILURE_RETRY(recv(stream->fd, (char *)block + held,
+						   sizeof(block) - held, 0)));
+		held += got;
+		if (held == sizeof(block) || !got) {
+			account(stream, block, held);
+			held = 0;
+		}
+	} while (got);
+	return NULL;
+}
+
+static void tcp(char **args)
+{
+	union address address = parse_address(args[2]);
+	uint64_t total = number(args[3], UINT64_MAX), block[BLOCK_WORDS];
+	int listener = receiver(args[1], &address, SOCK_STREAM);
+	struct stream out = { .fd = socket_in(args[0], address.any.sa_family, SOCK_STREAM) };
+	struct stream in = {};
+	pthread_t thread;
+
+	must(listen(listener, 1));
+	must(connect(out.fd, &address.any, sizeof(address)));
+	in.fd = must(accept(listener, NULL, NULL));
+	signal(SIGTERM, stop);
+	if (pthread_create(&thread, NULL, drain, &in))
+		errx(1, "cannot start the receiver");
+
+	while (total ? out.bytes < total : !stopping) {
+		size_t size = sizeof(block), sent = 0;
+
+		if (total && total - out.bytes < size)
+			size = total - out.bytes;
+		fill(block, size, out.bytes / 8);
+		account(&out, block, size);
+		while (sent < size)
+			sent += must(TEMP_FAILURE_RETRY(send(out.fd, (char *)block + sent,
+							     size - sent, 0)));
+	}
+	must(shutdown(out.fd, SHUT_WR));
+	pthread_join(thread, NULL);
+
+	printf("sent %lu bytes, checksum %016lx; received %lu, checksum %016lx\n",
+	       out.bytes, out.checksum, in.bytes, in.checksum);
+	if (!in.bytes || in.bytes != out.bytes || in.checksum != out.checksum)
+		errx(1, "the streams differ");
+}
+
+static void send_numbered(int fd, const union address *address, size_t size, uint64_t index)
+{
+	uint64_t block[BLOCK_WORDS];
+
+	fill(block, size, index * BLOCK_WORDS);
+	must(sendto(fd, block, size, 0, &address->any, sizeof(*address)));
+}
+
+static void expect_numbered(int fd, size_t size, uint64_t index)
+{
+	uint64_t block[BLOCK_WORDS], expected[BLOCK_WORDS];
+	ssize_t got = recv(fd, block, sizeof(block), 0);
+
+	if (got < 0)
+		err(1, "datagram %lu did not arrive", index);
+	fill(expected, size, index * BLOCK_WORDS);
+	if ((size_t)got != size || memcmp(block, expected, size))
+		errx(1, "datagram %lu is corrupt, lost or out of order", index);
+}
+
+static void udp(char **args)
+{
+	union address address = parse_address(args[2]);
+	size_t size = datagram_size(args[3]), count = number(args[4], 1000);
+	int in = receiver(args[1], &address, SOCK_DGRAM);
+	int out = datagram_sender(args[0], &address);
+
+	for (size_t i = 0; i < count; i++)
+		send_numbered(out, &address, size, i);
+	for (size_t i = 0; i < count; i++)
+		expect_numbered(in, size, i);
+}
+
+/* For a group, which may lose what is sent before the receiver's join completes. */
+static void reach(char **args)
+{
+	union address address = parse_address(args[2]);
+	size_t size = datagram_size(args[3]);
+	struct pollfd in = { .fd = receiver(args[1], &address, SOCK_DGRAM), .events = POLLIN };
+	int out = datagram_sender(args[0], &address);
+
+	for (int tries = 0; tries < PATIENCE_S * 10; tries++) {
+		send_numbered(out, &address, size, 0);
+		if (must(poll(&in, 1, 100))) {
+			expect_numbered(in.fd, size, 0);
+			return;
+		}
+	}
+	errx(1, "nothing arrived");
+}
+
+/* Errors are ignored: the interface may go away and come back meanwhile. */
+static void flood(char **args)
+{
+	static const char zeros[UINT16_MAX];
+	union address address = parse_address(args[1]);
+	size_t size = datagram_size(args[2]), count = number(args[3], UINT32_MAX);
+	int out = datagram_sender(args[0], &address);
+
+	address.v4.sin_port = htons(DISCARD_PORT);
+	for (size_t i = 1; !count || i <= count; i++) {
+		sendto(out, zeros, size, MSG_DONTWAIT, &address.any, sizeof(address));
+		/* An endless flood leaves the test some of the CPU. */
+		if (!count && i % FLOOD_BURST == 0)
+			usleep(20000);
+	}
+}
+
+static void frame(char **args)
+{
+	static const char payload[64];
+	int fd = socket_in(args[0], AF_PACKET, SOCK_DGRAM);
+	/* The address is longer than the structure's field for it. */
+	union {
+		struct sockaddr_ll link;
+		unsigned char bytes[sizeof(struct sockaddr_ll) + INFINIBAND_ALEN];
+	} to = { .link = {
+		.sll_family = AF_PACKET,
+		.sll_protocol = htons(number(args[1], UINT16_MAX)),
+		.sll_ifindex = interface(),
+		.sll_halen = INFINIBAND_ALEN,
+	} };
+	unsigned char *address = to.bytes + __builtin_offsetof(struct sockaddr_ll, sll_addr);
+
+	if (strlen(args[2]) != INFINIBAND_ALEN * 3 - 1)
+		errx(2, "%s is not a link address", args[2]);
+	for (int i = 0; i < INFINIBAND_ALEN; i++)
+		address[i] = strtoul(args[2] + i * 3, NULL, 16);
+	must(sendto(fd, payload, sizeof(payload), 0, (struct sockaddr *)&to, sizeof(to)));
+}
+
+int main(int argc, char **argv)
+{
+	static const struct {
+		const char *name;
+		int arguments;
+		void (*run)(char **args);
+	} commands[] = {
+		{ "tcp", 4, tcp }, { "udp", 5, udp }, { "reach", 4, reach },
+		{ "flood", 4, flood }, { "frame", 3, frame },
+	};
+
+	for (size_t i = 0; i < sizeof(commands) / sizeof(*commands); i++) {
+		if (argc == commands[i].arguments + 2 && !strcmp(argv[1], commands[i].name)) {
+			commands[i].run(argv + 2);
+			return 0;
+		}
+	}
+	fputs(USAGE "\n", stderr);
+	return 2;
+}
