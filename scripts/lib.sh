@@ -56,7 +56,7 @@ locked()
 # build_modules KERNEL DIRECTORY [MAKE-ARGUMENT...]: builds every module in build/DIRECTORY.
 build_modules()
 {
-	[[ ! -d $checkout/selftests/rdmacm ]] || local test_modules=y
+	! compgen -G "$checkout/selftests/*/Kbuild" >/dev/null || local test_modules=y
 	locked "$checkout/build/$2.lock" in_root \
 		make -j"$(nproc)" --no-print-directory -C "/mnt/$(linux_dir)/$1" \
 		M=/srv MO="/srv/build/$2" SELFTEST_MODULES="${test_modules:-}" "${@:3}" modules

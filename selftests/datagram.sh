@@ -28,7 +28,7 @@ interface_looks_like_ipoib()
 
 one_byte_over_the_mtu_is_refused()
 {
-	expect_error "too long" pings_at 4 h1 h2 2045 -M "do"
+	expect_error "too long" on h1 ping -c 1 -M "do" -s $((2045 - 28)) "${NET4}2"
 }
 
 receive_uses_gro() { merges_received_segments h1 h2; }
@@ -43,10 +43,10 @@ byte_queue_limits_follow_the_traffic()
 	local limits=queues/tx-0/byte_queue_limits
 
 	ours_only
-	link_put h1 $limits/limit 0
+	link_put h1 "$limits/limit" 0
 	transfers 4 h1 h2 8
-	expect "$(link_get h1 $limits/limit) > 0" "the byte limit"
-	wait_for link_is h1 $limits/inflight 0
+	expect "$(link_get h1 "$limits/limit") > 0" "the byte limit"
+	wait_for link_is h1 "$limits/inflight" 0
 }
 
 # posts_in_chains HCA send|recv
@@ -73,14 +73,14 @@ mtu_follows_a_4k_partition()
 	defer sm_restart
 	sm_restart 'Default=0x7fff, ipoib, mtu=5: ALL=full;'
 	for host in h1 h2 h3; do
-		wait_for link_is $host mtu 4092
+		wait_for link_is "$host" mtu 4092
 	done
 	reaches h1 h2
 	reaches h1 h3
 	for family in 4 6; do
-		full_mtu_ping $family h1 h2 4092
-		full_mtu_ping $family h1 h3 4092
-		full_mtu_ping $family h3 h1 4092
+		full_mtu_ping "$family" h1 h2 4092
+		full_mtu_ping "$family" h1 h3 4092
+		full_mtu_ping "$family" h3 h1 4092
 	done
 	transfers 4 h1 h3 4
 	transfers 6 h3 h1 4

@@ -59,7 +59,7 @@ backlog_of_an_unresolved_peer_is_bounded()
 
 	defer fault_clear h1
 	fault_sa_path h1 drop
-	know_peer h1 "${NET4}99" $nobody
+	know_peer h1 "${NET4}99" "$nobody"
 	counted h1 tx_backlog_full "$TRAFFIC" flood h1 "${NET4}99" 100 300
 }
 

@@ -86,7 +86,7 @@ survives_an_empty_queue()
 	wait_for hca_count_reaches "$1" rnr_naks_received $((naks + 1))
 	PATIENCE=$4 wait_for hca_count_reaches "$1" rnr_naks_received $((naks + $3))
 	fault_clear "$2"
-	wait $packet
+	wait "$packet"
 	hca_count_is "$2" cm_reqs_received "$requests"
 }
 

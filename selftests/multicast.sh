@@ -75,14 +75,14 @@ memberships_match_ip_maddr()
 	wait_for sa_agrees_with_the_stack h1
 	subscribe h1 239.0.0.1
 	subscribe h1 ff05::1:2
-	wait_for member h1 1 $FULL_MEMBER
+	wait_for member h1 1 "$FULL_MEMBER"
 	wait_for sa_agrees_with_the_stack h1
 }
 
 leaving_a_group_ends_the_membership()
 {
 	subscribe h1 239.0.0.2
-	wait_for member h1 2 $FULL_MEMBER
+	wait_for member h1 2 "$FULL_MEMBER"
 	on h1 ip address del 239.0.0.2/32 dev ib0
 	wait_for member h1 2 ""
 }
@@ -102,9 +102,9 @@ no_membership_after_down()
 sender_joins_send_only()
 {
 	subscribe h2 239.0.0.5
-	wait_for member h2 5 $FULL_MEMBER
+	wait_for member h2 5 "$FULL_MEMBER"
 	"$TRAFFIC" udp h1 h2 239.0.0.5 100 1
-	member h1 5 $SEND_ONLY_FULL_MEMBER
+	member h1 5 "$SEND_ONLY_FULL_MEMBER"
 }
 
 subscribing_upgrades_a_send_only_join()
@@ -125,7 +125,7 @@ own_multicast_does_not_come_back()
 	local before
 
 	subscribe h1 239.0.0.8
-	wait_for member h1 8 $FULL_MEMBER
+	wait_for member h1 8 "$FULL_MEMBER"
 	"$TRAFFIC" reach h1 h2 239.0.0.8 100
 	before=$(link_get h1 statistics/rx_bytes)
 	"$TRAFFIC" udp h1 h2 239.0.0.8 2000 20
@@ -140,7 +140,7 @@ send_only_falls_back_to_non_member()
 	"$TRAFFIC" reach h1 h2 239.0.0.9 100
 	subscribe h2 239.0.0.10
 	"$TRAFFIC" reach h1 h2 239.0.0.10 100
-	member h1 10 $SEND_ONLY_NON_MEMBER
+	member h1 10 "$SEND_ONLY_NON_MEMBER"
 }
 
 group_parameters_come_from_the_broadcast_group()
@@ -150,10 +150,10 @@ group_parameters_come_from_the_broadcast_group()
 	wait_for link_is h2 mtu 1020
 	reaches h1 h2
 	subscribe h1 239.0.0.11
-	wait_for member h1 11 $FULL_MEMBER
+	wait_for member h1 11 "$FULL_MEMBER"
 	record=$(sa MCMR --mgid ff12:401b:ffff::f00:b | tr -d '.\t')
 	for field in qkey0x1234 mtu0x83 rate0x86 SL0x5; do
-		expect_in "$record" $field
+		expect_in "$record" "$field"
 	done
 }
 

@@ -29,11 +29,11 @@ subnet_manager_starts_late()
 {
 	sm_stop
 	for host in h1 h2; do
-		cable_pull $host
-		wait_for link_is $host carrier 0
-		on $host ip link set ib0 down
-		cable_plug $host
-		on $host ip link set ib0 up
+		cable_pull "$host"
+		wait_for link_is "$host" carrier 0
+		on "$host" ip link set ib0 down
+		cable_plug "$host"
+		on "$host" ip link set ib0 up
 	done
 	link_is h1 carrier 0
 	sm_start
@@ -114,7 +114,7 @@ first_packet_waits_for_a_slow_path_query()
 	received=$!
 	wait_for hca_count_reaches h1 sa_paths_sent $((queries + 1))
 	fault_clear h1
-	wait $received
+	wait "$received"
 }
 
 idle_peer_ages_out()

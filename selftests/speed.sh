@@ -25,7 +25,7 @@ replugged()
 	cable_pull h1
 	wait_for link_is h1 carrier 0
 	cable_plug h1 "${@:2}"
-	sm_reload
+	sm_reload "$PARTITIONS"
 	wait_for has_carrier h1
 	speed_is "$1"
 	wait_for pings h1 "${NET4}2"

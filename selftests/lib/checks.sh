@@ -24,7 +24,7 @@ wait_for()
 }
 
 # not COMMAND...: unlike "!", fails the case when the command succeeds.
-not() { ! "$@"; }
+not() { if "$@"; then return 1; fi; }
 
 # expect_eq ACTUAL EXPECTED [WHAT]
 expect_eq() { [[ $1 == "$2" ]] || fail "${3:-value} is \"$1\", expected \"$2\""; }
