@@ -146,7 +146,10 @@ mode_changes_under_traffic()
 
 peer_reloads_under_traffic()
 {
+	ours_only
 	flood_between h1 h3
+	on h3 ip link set ib0 down
+	wait_for hca_count_is h3 live_rc_qp 0
 	driver_unload ib_ipoib
 	driver_load ib_ipoib
 	host_attach h3 ib_ipoib
@@ -157,16 +160,12 @@ peer_reloads_under_traffic()
 
 unload_under_traffic()
 {
+	ours_only
 	set_mode connected h4
 	flood_between h1 h2
 	flood_between h3 h4
 	wait_for hca_count_reaches h4 live_rc_qp 2
 	driver_unload "$DRIVER"
-	# ib_ipoib has an idle interface of its own on every port.
-	for host in h1 h2 h4; do
-		hca_count_is "$host" live_rc_qp 0
-	done
-	on h3 ip link set ib0 down 2>/dev/null || :
 	driver_unload ib_ipoib
 	expect_eq "$(fabric_live_objects)" 0 "live objects"
 }

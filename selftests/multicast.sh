@@ -64,11 +64,7 @@ member_of_nothing()
 }
 
 # subscribe HOST GROUP: until clean-up.
-subscribe()
-{
-	on "$1" ip address add "$2" dev ib0 autojoin
-	defer on "$1" ip address flush dev ib0 to "$2"
-}
+subscribe() { spawn "$TRAFFIC" join "$1" "$2"; }
 
 memberships_match_ip_maddr()
 {
@@ -83,7 +79,7 @@ leaving_a_group_ends_the_membership()
 {
 	subscribe h1 239.0.0.2
 	wait_for member h1 2 "$FULL_MEMBER"
-	on h1 ip address del 239.0.0.2/32 dev ib0
+	kill $!
 	wait_for member h1 2 ""
 }
 
@@ -145,14 +141,14 @@ send_only_falls_back_to_non_member()
 
 group_parameters_come_from_the_broadcast_group()
 {
-	sm_restart 'Default=0x7fff, ipoib, mtu=3, sl=5, rate=6, Q_Key=0x1234: ALL=full;'
-	wait_for link_is h1 mtu 1020
-	wait_for link_is h2 mtu 1020
+	sm_restart 'Default=0x7fff, ipoib, mtu=5, sl=5, rate=6, Q_Key=0x1234: ALL=full;'
+	wait_for link_is h1 mtu 4092
+	wait_for link_is h2 mtu 4092
 	reaches h1 h2
 	subscribe h1 239.0.0.11
 	wait_for member h1 11 "$FULL_MEMBER"
 	record=$(sa MCMR --mgid ff12:401b:ffff::f00:b | tr -d '.\t')
-	for field in qkey0x1234 mtu0x83 rate0x86 SL0x5; do
+	for field in qkey0x1234 mtu0x85 rate0x86 SL0x5; do
 		expect_in "$record" "$field"
 	done
 }

@@ -27,9 +27,9 @@
 	"       traffic udp FROM TO ADDRESS SIZE COUNT   each sent once, all must arrive\n" \
 	"       traffic reach FROM TO ADDRESS SIZE       repeated until one arrives\n" \
 	"       traffic flood FROM ADDRESS SIZE COUNT    to nobody; 0: until killed\n" \
+	"       traffic join TO GROUP                    until killed\n" \
 	"       traffic frame FROM ETHERTYPE LINK-ADDRESS"
 
-#define PATIENCE_S 60
 #define DISCARD_PORT 9
 #define FLOOD_BURST 16
 #define BLOCK_WORDS 8192
@@ -63,6 +63,12 @@ static unsigned long number(const char *text, unsigned long max)
 	if (end == text || *end || value > max)
 		errx(2, "%s is not a number up to %lu", text, max);
 	return value;
+}
+
+/* Seconds without progress that count as a failure. */
+static int patience(void)
+{
+	return number(getenv("PATIENCE") ?: "60", 3600);
 }
 
 static size_t datagram_size(const char *text)
@@ -108,15 +114,15 @@ static void set_option(int fd, int option, int value)
 /* Moves the caller to the namespace and makes a socket there. */
 static int socket_in(const char *namespace, int family, int type)
 {
-	struct timeval patience = { .tv_sec = PATIENCE_S };
+	struct timeval timeout = { .tv_sec = patience() };
 	char path[256];
 	int fd;
 
 	snprintf(path, sizeof(path), "/run/netns/%s", namespace);
 	must(setns(must(open(path, O_RDONLY)), CLONE_NEWNET));
 	fd = must(socket(family, type, 0));
-	must(setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience)));
-	must(setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)));
+	must(setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)));
+	must(setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)));
 	return fd;
 }
 
@@ -133,11 +139,11 @@ static int receiver(const char *namespace, union address *address, int type)
 	if (type == SOCK_DGRAM)
 		set_option(fd, SO_RCVBUFFORCE, 16 << 20);
 	if (is_multicast(address)) {
-		struct group_req join = { .gr_interface = interface() };
+		struct group_req group = { .gr_interface = interface() };
 
-		memcpy(&join.gr_group, address, sizeof(*address));
+		memcpy(&group.gr_group, address, sizeof(*address));
 		must(setsockopt(fd, local.any.sa_family == AF_INET ? SOL_IP : SOL_IPV6,
-				MCAST_JOIN_GROUP, &join, sizeof(join)));
+				MCAST_JOIN_GROUP, &group, sizeof(group)));
 	}
 	return fd;
 }
@@ -266,7 +272,7 @@ static void reach(char **args)
 	struct pollfd in = { .fd = receiver(args[1], &address, SOCK_DGRAM), .events = POLLIN };
 	int out = datagram_sender(args[0], &address);
 
-	for (int tries = 0; tries < PATIENCE_S * 10; tries++) {
+	for (int tries = 0; tries < patience() * 10; tries++) {
 		send_numbered(out, &address, size, 0);
 		if (must(poll(&in, 1, 100))) {
 			expect_numbered(in.fd, size, 0);
@@ -291,6 +297,14 @@ static void flood(char **args)
 		if (!count && i % FLOOD_BURST == 0)
 			usleep(20000);
 	}
+}
+
+static void join(char **args)
+{
+	union address address = parse_address(args[1]);
+
+	receiver(args[0], &address, SOCK_DGRAM);
+	pause();
 }
 
 static void frame(char **args)
@@ -324,7 +338,7 @@ int main(int argc, char **argv)
 		void (*run)(char **args);
 	} commands[] = {
 		{ "tcp", 4, tcp }, { "udp", 5, udp }, { "reach", 4, reach },
-		{ "flood", 4, flood }, { "frame", 3, frame },
+		{ "flood", 4, flood }, { "join", 2, join }, { "frame", 3, frame },
 	};
 
 	for (size_t i = 0; i < sizeof(commands) / sizeof(*commands); i++) {

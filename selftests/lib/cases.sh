@@ -101,7 +101,7 @@ _report()
 	0) echo "ok $_number $name" ;;
 	"$KSFT_SKIP") echo "ok $_number $name # SKIP $(<"$WORK/skip")" ;;
 	*)
-		[[ ! -s $WORK/output ]] || say "$(tail -n 30 "$WORK/output")"
+		[[ ! -s $WORK/output ]] || say "$(uniq "$WORK/output" | tail -n 30)"
 		echo "not ok $_number $name"
 		_failed=$KSFT_FAIL
 		;;

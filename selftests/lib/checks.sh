@@ -12,16 +12,19 @@ exec {_never}<> <(:)
 # pause SECONDS
 pause() { read -rt "$1" -u "$_never" || :; }
 
-# wait_for COMMAND...: repeats the command until it succeeds.
-wait_for()
+# poll COMMAND...: repeats the command until it succeeds, or patience runs out.
+poll()
 {
 	local _deadline=$((SECONDS + PATIENCE))
 
 	until "$@"; do
-		((SECONDS < _deadline)) || fail "not true after $PATIENCE s: $*"
+		((SECONDS < _deadline)) || return
 		pause 0.1
 	done
 }
+
+# wait_for COMMAND...: the command succeeds in time.
+wait_for() { poll "$@" || fail "not true after $PATIENCE s: $*"; }
 
 # not COMMAND...: unlike "!", fails the case when the command succeeds.
 not() { if "$@"; then return 1; fi; }

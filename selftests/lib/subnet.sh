@@ -18,10 +18,12 @@ subnet_up()
 
 _subnet_down()
 {
-	local live
+	local live status=0
 
-	driver_unload ipoib_rs ib_ipoib && sm_stop && live=$(fabric_live_objects) && hca_del_all &&
-		{ ((live == 0)) || ! say "$live verbs objects outlive the drivers"; }
+	driver_unload ipoib_rs ib_ipoib || status=1
+	live=$(fabric_live_objects)
+	[[ $live == 0 ]] || ! say "$live verbs objects outlive the drivers" || status=1
+	sm_stop && hca_del_all && return $status
 }
 
 # sm_start [LINE...]: starts OpenSM with these lines as its partitions.conf, by default $PARTITIONS.
@@ -46,7 +48,7 @@ sm_stop()
 	[[ -s $WORK/opensm.pid ]] || return 0
 	read -r pid <"$WORK/opensm.pid"
 	: >"$WORK/opensm.pid"
-	kill -KILL "$pid" && wait_for not test -e "/proc/$pid"
+	kill -KILL "$pid" && poll not test -e "/proc/$pid"
 }
 
 # sm_restart [LINE...]
@@ -71,7 +73,25 @@ driver_unload()
 	local driver
 
 	for driver; do
-		[[ ! -d /sys/module/$driver ]] || rmmod "$driver" || return
+		[[ -d /sys/module/$driver ]] || continue
+		[[ $driver != ib_ipoib || -d /sys/module/ipoib_rs ]] || _close_connections
+		rmmod "$driver" || return
+	done
+}
+
+# ib_ipoib can free a CQ before the RC QPs that use it, which is a kernel
+# warning. So it must have no connection when it is unloaded. While our driver
+# is loaded too, that is up to the test.
+_close_connections()
+{
+	local link hca
+
+	for link in /sys/class/net/* "$SYSFS"/*/class/net/*; do
+		! file_is "$link/type" 32 || put "$link/flags" $(($(<"$link/flags") & ~1))
+	done
+	for hca in "$FABRIC_DEBUG"/*/; do
+		hca=${hca%/}
+		poll hca_count_is "${hca##*/}" live_rc_qp 0 || say "${hca##*/} still has connections"
 	done
 }
 
