@@ -98,8 +98,7 @@ no_membership_after_down()
 sender_joins_send_only()
 {
 	subscribe h2 239.0.0.5
-	wait_for member h2 5 "$FULL_MEMBER"
-	"$TRAFFIC" udp h1 h2 239.0.0.5 100 1
+	"$TRAFFIC" reach h1 h2 239.0.0.5 100
 	member h1 5 "$SEND_ONLY_FULL_MEMBER"
 }
 
@@ -121,6 +120,7 @@ own_multicast_does_not_come_back()
 	local before
 
 	subscribe h1 239.0.0.8
+	subscribe h2 239.0.0.8
 	wait_for member h1 8 "$FULL_MEMBER"
 	"$TRAFFIC" reach h1 h2 239.0.0.8 100
 	before=$(link_get h1 statistics/rx_bytes)
@@ -141,14 +141,14 @@ send_only_falls_back_to_non_member()
 
 group_parameters_come_from_the_broadcast_group()
 {
-	sm_restart 'Default=0x7fff, ipoib, mtu=5, sl=5, rate=6, Q_Key=0x1234: ALL=full;'
+	sm_restart 'Default=0x7fff, ipoib, mtu=5, TClass=0x20, rate=6, Q_Key=0x1234: ALL=full;'
 	wait_for link_is h1 mtu 4092
 	wait_for link_is h2 mtu 4092
 	reaches h1 h2
 	subscribe h1 239.0.0.11
 	wait_for member h1 11 "$FULL_MEMBER"
 	record=$(sa MCMR --mgid ff12:401b:ffff::f00:b | tr -d '.\t')
-	for field in qkey0x1234 mtu0x85 rate0x86 SL0x5; do
+	for field in qkey0x1234 mtu0x85 rate0x86 TClass0x20; do
 		expect_in "$record" "$field"
 	done
 }
