@@ -1,3 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! IPoIB wire formats and state machines.
+//! IP over InfiniBand without a kernel: wire formats, link rates and state machines.
+//!
+//! Nothing here allocates, reads a clock or draws a random number. Each state machine is an enum
+//! with a `step` function from an event to the next state and what the caller must do.
+
+#![forbid(unsafe_code)]
+
+pub mod address;
+pub mod frame;
+pub mod group;
+pub mod handshake;
+pub mod inbound;
+pub mod link;
+pub mod outbound;
+pub mod path;
+pub mod ports;
+pub mod rate;
+pub mod segment;
+pub mod text;
+pub mod time;
