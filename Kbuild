@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0
 
 obj-m += ipoib_rs.o softib.o
-obj-$(SELFTEST_MODULES:y=m) += selftests/rdmacm/
+obj-$(SELFTEST_MODULES:y=m) += $(patsubst $(src)/%Kbuild,%,$(wildcard $(src)/selftests/*/Kbuild))
 
 # The object of a crate, and the flags that let another crate use it.
 crate-obj = $(foreach c,$1,rust/$c/$c.o)

@@ -1,19 +1,21 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 
 #include <linux/dma-mapping.h>
+#include <linux/if_link.h>
 #include <linux/moduleparam.h>
 #include <linux/random.h>
 #include <linux/sched/mm.h>
 #include <linux/spinlock.h>
 #include <linux/workqueue.h>
 
-static inline struct workqueue_struct *sys_alloc_ordered_workqueue(const char *name,
-								   unsigned int flags)
+static inline struct workqueue_struct *sys_alloc_workqueue(const char *name, unsigned int flags)
 {
-	return alloc_ordered_workqueue("%s", flags, name);
+	return alloc_workqueue("%s", flags, 0, name);
 }
 
-static inline void sys_init_delayed_work(struct delayed_work *work, work_func_t func)
+static inline void sys_init_delayed_work(struct delayed_work *work, work_func_t func,
+					 const char *name, struct lock_class_key *key)
 {
 	INIT_DELAYED_WORK(work, func);
+	lockdep_init_map(&work->work.lockdep_map, name, key, 0);
 }

@@ -1,3 +1,50 @@
 /* SPDX-License-Identifier: GPL-2.0 */
 
+#include <linux/dim.h>
+#include <linux/ethtool.h>
+#include <linux/icmpv6.h>
+#include <linux/if_arp.h>
+#include <linux/inetdevice.h>
 #include <linux/netdevice.h>
+#include <linux/sched/signal.h>
+#include <net/addrconf.h>
+#include <net/arp.h>
+#include <net/icmp.h>
+#include <net/netdev_queues.h>
+#include <net/page_pool/helpers.h>
+#include <net/rtnetlink.h>
+
+static const netdev_features_t SYS_NETIF_F_CSUM_MASK = NETIF_F_CSUM_MASK;
+static const netdev_features_t SYS_NETIF_F_GSO_MASK = NETIF_F_GSO_MASK;
+static const netdev_features_t SYS_NETIF_F_GSO_UDP_L4 = NETIF_F_GSO_UDP_L4;
+static const netdev_features_t SYS_NETIF_F_HIGHDMA = NETIF_F_HIGHDMA;
+static const netdev_features_t SYS_NETIF_F_IP_CSUM = NETIF_F_IP_CSUM;
+static const netdev_features_t SYS_NETIF_F_IPV6_CSUM = NETIF_F_IPV6_CSUM;
+static const netdev_features_t SYS_NETIF_F_RXCSUM = NETIF_F_RXCSUM;
+static const netdev_features_t SYS_NETIF_F_TSO = NETIF_F_TSO;
+static const netdev_features_t SYS_NETIF_F_TSO6 = NETIF_F_TSO6;
+static const netdev_features_t SYS_NETIF_F_SG = NETIF_F_SG;
+static const netdev_features_t SYS_NETIF_F_VLAN_CHALLENGED = NETIF_F_VLAN_CHALLENGED;
+static const u32 SYS_ETHTOOL_COALESCE_RX_USECS = ETHTOOL_COALESCE_RX_USECS;
+static const u32 SYS_ETHTOOL_COALESCE_RX_MAX_FRAMES = ETHTOOL_COALESCE_RX_MAX_FRAMES;
+static const u32 SYS_ETHTOOL_COALESCE_USE_ADAPTIVE_RX = ETHTOOL_COALESCE_USE_ADAPTIVE_RX;
+static const u32 SYS_PP_FLAG_DMA_MAP = PP_FLAG_DMA_MAP;
+static const u32 SYS_PP_FLAG_DMA_SYNC_DEV = PP_FLAG_DMA_SYNC_DEV;
+static const int SYS_CAP_NET_ADMIN = CAP_NET_ADMIN;
+
+static inline void *sys_page_address(const struct page *page)
+{
+	return page_address(page);
+}
+
+static inline void sys_sysfs_attr_set_key(struct attribute *attr, struct lock_class_key *key)
+{
+#ifdef CONFIG_DEBUG_LOCK_ALLOC
+	attr->key = key;
+#endif
+}
+
+static inline void sys_init_work(struct work_struct *work, work_func_t func)
+{
+	INIT_WORK(work, func);
+}

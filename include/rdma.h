@@ -6,3 +6,23 @@
 #include <rdma/ib_sa.h>
 #include <rdma/ib_smi.h>
 #include <rdma/ib_verbs.h>
+
+static const u64 SYS_PATH_REC_DGID = be64_to_cpu(IB_SA_PATH_REC_DGID);
+static const u64 SYS_PATH_REC_SGID = be64_to_cpu(IB_SA_PATH_REC_SGID);
+static const u64 SYS_PATH_REC_NUMB_PATH = be64_to_cpu(IB_SA_PATH_REC_NUMB_PATH);
+static const u64 SYS_PATH_REC_TRAFFIC_CLASS = be64_to_cpu(IB_SA_PATH_REC_TRAFFIC_CLASS);
+static const u64 SYS_PATH_REC_PKEY = be64_to_cpu(IB_SA_PATH_REC_PKEY);
+static const u64 SYS_MCMEMBER_REC_MGID = be64_to_cpu(IB_SA_MCMEMBER_REC_MGID);
+static const u64 SYS_MCMEMBER_REC_PORT_GID = be64_to_cpu(IB_SA_MCMEMBER_REC_PORT_GID);
+static const u64 SYS_MCMEMBER_REC_PKEY = be64_to_cpu(IB_SA_MCMEMBER_REC_PKEY);
+static const u64 SYS_MCMEMBER_REC_JOIN_STATE = be64_to_cpu(IB_SA_MCMEMBER_REC_JOIN_STATE);
+static const u64 SYS_MCMEMBER_REC_QKEY = be64_to_cpu(IB_SA_MCMEMBER_REC_QKEY);
+static const u64 SYS_MCMEMBER_REC_MTU_SELECTOR = be64_to_cpu(IB_SA_MCMEMBER_REC_MTU_SELECTOR);
+static const u64 SYS_MCMEMBER_REC_MTU = be64_to_cpu(IB_SA_MCMEMBER_REC_MTU);
+static const u64 SYS_MCMEMBER_REC_TRAFFIC_CLASS = be64_to_cpu(IB_SA_MCMEMBER_REC_TRAFFIC_CLASS);
+static const u64 SYS_MCMEMBER_REC_RATE_SELECTOR = be64_to_cpu(IB_SA_MCMEMBER_REC_RATE_SELECTOR);
+static const u64 SYS_MCMEMBER_REC_RATE = be64_to_cpu(IB_SA_MCMEMBER_REC_RATE);
+static const u64 SYS_MCMEMBER_REC_SL = be64_to_cpu(IB_SA_MCMEMBER_REC_SL);
+static const u64 SYS_MCMEMBER_REC_FLOW_LABEL = be64_to_cpu(IB_SA_MCMEMBER_REC_FLOW_LABEL);
+static const u64 SYS_MCMEMBER_REC_HOP_LIMIT = be64_to_cpu(IB_SA_MCMEMBER_REC_HOP_LIMIT);
+static const __be16 SYS_SMP_ATTR_PORT_INFO = IB_SMP_ATTR_PORT_INFO;

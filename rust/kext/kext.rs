@@ -1,3 +1,57 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the `kernel` crate lacks.
+//! What the `kernel` crate lacks, and the types through which `net` and `rdma` meet.
+
+pub mod dma;
+pub mod lease;
+pub mod netdev;
+pub mod param;
+pub mod sync;
+pub mod work;
+
+use kernel::{prelude::*, types::NotThreadSafe};
+
+/// A random number.
+pub fn random_u32() -> u32 {
+    // SAFETY: Callable in any context.
+    unsafe { sys::get_random_u32() }
+}
+
+/// A random number.
+pub fn random_u64() -> u64 {
+    // SAFETY: Callable in any context.
+    unsafe { sys::get_random_u64() }
+}
+
+/// While this lives, the task's allocations start no I/O to free memory.
+pub struct NoIo {
+    saved: c_uint,
+    _task: NotThreadSafe,
+}
+
+impl NoIo {
+    /// Enters the scope.
+    pub fn enter() -> Self {
+        Self {
+            // SAFETY: Only changes the flags of the current task.
+            saved: unsafe { sys::memalloc_noio_save() },
+            _task: NotThreadSafe::default(),
+        }
+    }
+}
+
+impl Drop for NoIo {
+    fn drop(&mut self) {
+        // SAFETY: Only changes the flags of the current task, which is the one that saved them.
+        unsafe { sys::memalloc_noio_restore(self.saved) }
+    }
+}
+
+/// `len` values from `make`, in memory that need not be contiguous. May sleep.
+pub fn filled<T>(len: usize, mut make: impl FnMut() -> T) -> Result<KVVec<T>> {
+    let mut items = KVVec::with_capacity(len, GFP_KERNEL)?;
+    for _ in 0..len {
+        items.push(make(), GFP_KERNEL)?;
+    }
+    Ok(items)
+}

@@ -1,0 +1,89 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Memory that one subsystem owns and another hands to a device.
+
+use core::marker::PhantomData;
+use kernel::{device::Device, sync::aref::ARef};
+
+/// The device that memory is mapped for. With none, a DMA address is a kernel pointer.
+#[derive(Clone)]
+pub struct Target {
+    raw: *mut sys::device,
+    _held: Option<ARef<Device>>,
+}
+
+// SAFETY: `raw` is only the address of the device that `_held` counts a reference to.
+unsafe impl Send for Target {}
+// SAFETY: As above.
+unsafe impl Sync for Target {}
+
+impl Target {
+    /// Takes a reference to a device.
+    ///
+    /// # Safety
+    ///
+    /// `raw` is null or a live device.
+    pub unsafe fn new(raw: *mut sys::device) -> Self {
+        Self {
+            raw,
+            // SAFETY: The caller says that it is live.
+            _held: (!raw.is_null()).then(|| unsafe { Device::get_device(raw.cast()) }),
+        }
+    }
+
+    /// The device, or null.
+    #[inline]
+    pub fn as_raw(&self) -> *mut sys::device {
+        self.raw
+    }
+}
+
+/// Bytes within a page, or within a compound page.
+pub struct Fragment<'a> {
+    /// The page.
+    pub page: *mut sys::page,
+    /// Where the bytes start.
+    pub offset: u32,
+    /// How many there are.
+    pub len: u32,
+    /// Their owner.
+    pub owner: PhantomData<&'a ()>,
+}
+
+/// A message that a device can read where it lies.
+///
+/// # Safety
+///
+/// The memory that the methods describe is fit for a streaming DMA mapping, so neither stack nor
+/// vmalloc. It stays allocated and in place, even if the value moves, until the value is dropped
+/// or borrowed mutably.
+pub unsafe trait Source: Send {
+    /// The first bytes.
+    fn head(&self) -> &[u8];
+
+    /// The rest, in order.
+    fn fragments(&self) -> impl ExactSizeIterator<Item = Fragment<'_>>;
+}
+
+/// A supply of pages that a device can write.
+///
+/// # Safety
+///
+/// A page from `take` is `PAGE_SIZE` bytes that nothing else uses, mapped for `target` at
+/// `address` and handed over to the device. That holds until the page is dropped or consumed.
+pub unsafe trait Pool: Send {
+    /// One page.
+    type Page: Send;
+
+    /// The device that the pages are mapped for.
+    fn target(&self) -> &Target;
+
+    /// Takes a page.
+    fn take(&mut self, may_sleep: bool) -> Option<Self::Page>;
+
+    /// The DMA address of a page.
+    fn address(page: &Self::Page) -> u64;
+
+    /// The kernel address of a page.
+    fn start(page: &Self::Page) -> *const u8;
+}

@@ -1,0 +1,273 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What `ethtool` and the netdev netlink family read and set.
+
+use crate::{errno, family::Private, link::Refusal, Device, Driver, Rtnl, Statistics};
+use core::marker::PhantomData;
+use kernel::prelude::*;
+
+/// Depths of the two rings.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Rings {
+    /// Receive buffers.
+    pub rx: u32,
+    /// Sends in flight.
+    pub tx: u32,
+}
+
+/// Interrupt moderation.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Coalescing {
+    /// The longest that a completion waits.
+    pub usecs: u32,
+    /// The most completions that wait.
+    pub frames: u32,
+    /// Whether the two follow the traffic instead.
+    pub adaptive: bool,
+}
+
+/// A driver that answers `ethtool`.
+pub trait Ethtool: Driver {
+    /// The driver's name.
+    const NAME: &'static str;
+    /// The names of its counters.
+    const COUNTERS: &'static [&'static str];
+
+    /// The firmware's version, padded with zeroes.
+    fn firmware(&self) -> [u8; 32];
+
+    /// The name of the hardware on its bus.
+    fn bus(&self) -> &[u8];
+
+    /// The counter named `COUNTERS[index]`.
+    fn counter(&self, index: usize) -> u64;
+
+    /// The link's speed in Mb/s. Only asked when there is carrier.
+    fn speed(&self) -> Option<u32>;
+
+    /// The depths in use, and the largest.
+    fn rings(&self) -> (Rings, Rings);
+
+    /// Changes the depths to ones no larger than the largest.
+    fn set_rings(dev: &Device<Self>, rtnl: &Rtnl, rings: Rings) -> Result<(), Refusal>;
+
+    /// The moderation in use.
+    fn coalescing(&self) -> Coalescing;
+
+    /// Changes the moderation.
+    fn set_coalescing(dev: &Device<Self>, rtnl: &Rtnl, new: Coalescing) -> Result<(), Refusal>;
+}
+
+/// Copies as much of `text` as leaves a terminator, and zeroes the rest of `field`.
+fn fill(field: &mut [u8; 32], text: &[u8]) {
+    *field = core::array::from_fn(|at| text.get(at).filter(|_| at < 31).copied().unwrap_or(0));
+}
+
+/// The core calls these on a registered device of driver `T` and lends initialised structures.
+/// The device takes no instance lock, so the `ethtool` ones run under RTNL.
+pub(crate) struct Ops<T>(PhantomData<T>);
+
+impl<T: Ethtool> Ops<T> {
+    pub(crate) const ETHTOOL: sys::ethtool_ops = sys::ethtool_ops {
+        supported_coalesce_params: sys::SYS_ETHTOOL_COALESCE_RX_USECS
+            | sys::SYS_ETHTOOL_COALESCE_RX_MAX_FRAMES
+            | sys::SYS_ETHTOOL_COALESCE_USE_ADAPTIVE_RX,
+        get_drvinfo: Some(Self::get_drvinfo),
+        get_link: Some(sys::ethtool_op_get_link),
+        get_ts_info: Some(sys::ethtool_op_get_ts_info),
+        get_link_ksettings: Some(Self::get_link_ksettings),
+        get_sset_count: Some(Self::get_sset_count),
+        get_strings: Some(Self::get_strings),
+        get_ethtool_stats: Some(Self::get_ethtool_stats),
+        get_ringparam: Some(Self::get_ringparam),
+        set_ringparam: Some(Self::set_ringparam),
+        get_channels: Some(Self::get_channels),
+        set_channels: Some(Self::set_channels),
+        get_coalesce: Some(Self::get_coalesce),
+        set_coalesce: Some(Self::set_coalesce),
+        // SAFETY: A table of null pointers and clear flags is valid.
+        ..unsafe { core::mem::zeroed() }
+    };
+
+    pub(crate) const QUEUES: sys::netdev_stat_ops = sys::netdev_stat_ops {
+        get_queue_stats_rx: Some(Self::get_queue_stats_rx),
+        get_queue_stats_tx: Some(Self::get_queue_stats_tx),
+        get_base_stats: Some(Self::get_base_stats),
+    };
+
+    unsafe extern "C" fn get_drvinfo(dev: *mut sys::net_device, info: *mut sys::ethtool_drvinfo) {
+        // SAFETY: See the type.
+        let (dev, info) = unsafe { (Device::<T>::from_raw(dev), &mut *info) };
+        fill(&mut info.driver, T::NAME.as_bytes());
+        fill(&mut info.fw_version, &dev.firmware());
+        fill(&mut info.bus_info, dev.bus());
+    }
+
+    unsafe extern "C" fn get_link_ksettings(
+        dev: *mut sys::net_device,
+        settings: *mut sys::ethtool_link_ksettings,
+    ) -> c_int {
+        // SAFETY: See the type.
+        let (dev, base) = unsafe { (Device::<T>::from_raw(dev), &mut (*settings).base) };
+        (base.speed, base.duplex) = (u32::MAX, sys::DUPLEX_UNKNOWN as u8);
+        if dev.has_carrier() {
+            base.speed = dev.speed().unwrap_or(u32::MAX);
+            base.duplex = sys::DUPLEX_FULL as u8;
+            base.port = sys::PORT_OTHER as u8;
+            base.autoneg = sys::AUTONEG_ENABLE as u8;
+            base.phy_address = u8::MAX;
+        }
+        0
+    }
+
+    unsafe extern "C" fn get_sset_count(_dev: *mut sys::net_device, set: c_int) -> c_int {
+        if set as u32 == sys::ETH_SS_STATS {
+            T::COUNTERS.len() as c_int
+        } else {
+            EOPNOTSUPP.to_errno()
+        }
+    }
+
+    unsafe extern "C" fn get_strings(_dev: *mut sys::net_device, set: u32, names: *mut u8) {
+        if set == sys::ETH_SS_STATS {
+            for (index, name) in T::COUNTERS.iter().enumerate() {
+                // SAFETY: The buffer has a zeroed field for each name that we counted.
+                let field = unsafe { &mut *names.cast::<[u8; 32]>().add(index) };
+                fill(field, name.as_bytes());
+            }
+        }
+    }
+
+    unsafe extern "C" fn get_ethtool_stats(
+        dev: *mut sys::net_device,
+        _request: *mut sys::ethtool_stats,
+        values: *mut u64,
+    ) {
+        for index in 0..T::COUNTERS.len() {
+            // SAFETY: See the type. The buffer has a value for each name that we counted.
+            unsafe {
+                values
+                    .add(index)
+                    .write(Device::<T>::from_raw(dev).counter(index))
+            };
+        }
+    }
+
+    unsafe extern "C" fn get_ringparam(
+        dev: *mut sys::net_device,
+        ring: *mut sys::ethtool_ringparam,
+        _more: *mut sys::kernel_ethtool_ringparam,
+        _extack: *mut sys::netlink_ext_ack,
+    ) {
+        // SAFETY: See the type.
+        let ((now, most), ring) = unsafe { (Device::<T>::from_raw(dev).rings(), &mut *ring) };
+        (ring.rx_pending, ring.rx_max_pending) = (now.rx, most.rx);
+        (ring.tx_pending, ring.tx_max_pending) = (now.tx, most.tx);
+    }
+
+    unsafe extern "C" fn set_ringparam(
+        dev: *mut sys::net_device,
+        ring: *mut sys::ethtool_ringparam,
+        _more: *mut sys::kernel_ethtool_ringparam,
+        extack: *mut sys::netlink_ext_ack,
+    ) -> c_int {
+        // SAFETY: See the type.
+        unsafe {
+            let (rx, tx) = ((*ring).rx_pending, (*ring).tx_pending);
+            let result = T::set_rings(Device::from_raw(dev), Rtnl::held(), Rings { rx, tx });
+            crate::link::answer(result, extack)
+        }
+    }
+
+    unsafe extern "C" fn get_channels(_dev: *mut sys::net_device, now: *mut sys::ethtool_channels) {
+        // SAFETY: See the type.
+        unsafe { ((*now).max_combined, (*now).combined_count) = (1, 1) };
+    }
+
+    /// The core lets through only what is within the limits, and that is what we have.
+    unsafe extern "C" fn set_channels(
+        _dev: *mut sys::net_device,
+        new: *mut sys::ethtool_channels,
+    ) -> c_int {
+        // SAFETY: See the type.
+        errno(
+            (unsafe { (*new).combined_count } == 1)
+                .then_some(())
+                .ok_or(EINVAL),
+        )
+    }
+
+    unsafe extern "C" fn get_coalesce(
+        dev: *mut sys::net_device,
+        out: *mut sys::ethtool_coalesce,
+        _more: *mut sys::kernel_ethtool_coalesce,
+        _extack: *mut sys::netlink_ext_ack,
+    ) -> c_int {
+        // SAFETY: See the type.
+        let (now, out) = unsafe { (Device::<T>::from_raw(dev).coalescing(), &mut *out) };
+        out.rx_coalesce_usecs = now.usecs;
+        out.rx_max_coalesced_frames = now.frames;
+        out.use_adaptive_rx_coalesce = now.adaptive.into();
+        0
+    }
+
+    unsafe extern "C" fn set_coalesce(
+        dev: *mut sys::net_device,
+        new: *mut sys::ethtool_coalesce,
+        _more: *mut sys::kernel_ethtool_coalesce,
+        extack: *mut sys::netlink_ext_ack,
+    ) -> c_int {
+        // SAFETY: See the type.
+        unsafe {
+            let new = Coalescing {
+                usecs: (*new).rx_coalesce_usecs,
+                frames: (*new).rx_max_coalesced_frames,
+                adaptive: (*new).use_adaptive_rx_coalesce != 0,
+            };
+            let result = T::set_coalescing(Device::from_raw(dev), Rtnl::held(), new);
+            crate::link::answer(result, extack)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// See the type.
+    unsafe fn totals(dev: *mut sys::net_device) -> Statistics {
+        let mut totals = Statistics::default();
+        // SAFETY: The data is in place.
+        unsafe { Private::<T>::of(dev) }
+            .driver
+            .statistics(&mut totals);
+        totals
+    }
+
+    unsafe extern "C" fn get_queue_stats_rx(
+        dev: *mut sys::net_device,
+        _queue: c_int,
+        out: *mut sys::netdev_queue_stats_rx,
+    ) {
+        // SAFETY: See the type.
+        let (totals, out) = unsafe { (Self::totals(dev), &mut *out) };
+        (out.packets, out.bytes) = (totals.rx_packets, totals.rx_bytes);
+    }
+
+    unsafe extern "C" fn get_queue_stats_tx(
+        dev: *mut sys::net_device,
+        _queue: c_int,
+        out: *mut sys::netdev_queue_stats_tx,
+    ) {
+        // SAFETY: See the type.
+        let (totals, out) = unsafe { (Self::totals(dev), &mut *out) };
+        (out.packets, out.bytes) = (totals.tx_packets, totals.tx_bytes);
+    }
+
+    /// The one queue pair carries everything, so nothing is left over.
+    unsafe extern "C" fn get_base_stats(
+        _dev: *mut sys::net_device,
+        rx: *mut sys::netdev_queue_stats_rx,
+        tx: *mut sys::netdev_queue_stats_tx,
+    ) {
+        // SAFETY: See the type.
+        unsafe { ((*rx).packets, (*rx).bytes, (*tx).packets, (*tx).bytes) = (0, 0, 0, 0) };
+    }
+}

@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An rtnetlink kind whose devices sit on another of the same kind.
+
+use crate::{
+    errno,
+    ethtool::Ethtool,
+    family::{prepare, Private, PRIVATE_SIZE},
+    Blank, Device, Ref, Rtnl,
+};
+use core::marker::PhantomData;
+use kernel::{error::to_result, prelude::*, types::Opaque};
+
+/// How many attributes a kind has. They are numbered from 1, and each is a `u16`.
+pub const ATTRIBUTES: usize = 3;
+
+/// The attributes in a request.
+pub type Request = [Option<u16>; ATTRIBUTES];
+
+/// An error, and the reason that `ip` shows.
+pub struct Refusal(pub Error, pub &'static CStr);
+
+/// A callback's return value.
+///
+/// # Safety
+///
+/// `extack` is null or writable.
+pub(crate) unsafe fn answer(
+    result: Result<(), Refusal>,
+    extack: *mut sys::netlink_ext_ack,
+) -> c_int {
+    errno(result.map_err(|Refusal(error, reason)| {
+        if !extack.is_null() {
+            // SAFETY: The caller vouches for it, and the text is static.
+            unsafe { (*extack)._msg = reason.as_char_ptr() };
+        }
+        error
+    }))
+}
+
+/// A driver that `ip link` can configure.
+pub trait Link: Ethtool {
+    /// The name after `ip link add ... type`.
+    const KIND: &'static CStr;
+
+    /// Registers `blank` on top of `lower`.
+    fn create(
+        lower: &Device<Self>,
+        rtnl: &Rtnl,
+        blank: Blank<'_, Self>,
+        request: Request,
+    ) -> Result<(), Refusal>;
+
+    /// Changes a device.
+    fn change(dev: &Device<Self>, rtnl: &Rtnl, request: Request) -> Result<(), Refusal>;
+
+    /// The attributes now.
+    fn describe(&self) -> [u16; ATTRIBUTES];
+}
+
+/// # Invariants
+///
+/// The table is registered.
+pub(crate) struct Kind(Pin<KBox<Opaque<sys::rtnl_link_ops>>>);
+
+// SAFETY: Only the core touches the table, under its own locks.
+unsafe impl Send for Kind {}
+// SAFETY: As above.
+unsafe impl Sync for Kind {}
+
+impl Kind {
+    pub(crate) fn register<T: Link>() -> Result<Self> {
+        let ops = sys::rtnl_link_ops {
+            kind: T::KIND.as_char_ptr(),
+            priv_size: PRIVATE_SIZE,
+            setup: Some(prepare::<T>),
+            netns_refund: true,
+            maxtype: ATTRIBUTES as u32,
+            policy: Ops::<T>::POLICY.as_ptr(),
+            newlink: Some(Ops::<T>::newlink),
+            changelink: Some(Ops::<T>::changelink),
+            dellink: Some(Ops::<T>::dellink),
+            get_size: Some(Ops::<T>::get_size),
+            fill_info: Some(Ops::<T>::fill_info),
+            ..Default::default()
+        };
+        let ops = KBox::pin(Opaque::new(ops), GFP_KERNEL)?;
+        // SAFETY: The table is pinned, and `drop` unregisters it.
+        to_result(unsafe { sys::rtnl_link_register(ops.get()) })?;
+        Ok(Self(ops))
+    }
+
+    pub(crate) fn as_raw(&self) -> *mut sys::rtnl_link_ops {
+        self.0.get()
+    }
+}
+
+impl Drop for Kind {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant.
+        unsafe { sys::rtnl_link_unregister(self.as_raw()) }
+    }
+}
+
+/// The core calls these under RTNL, with devices of this kind and attributes that have passed
+/// the policy.
+struct Ops<T>(PhantomData<T>);
+
+impl<T: Link> Ops<T> {
+    const POLICY: &'static [sys::nla_policy; ATTRIBUTES + 1] = &[sys::nla_policy {
+        type_: sys::NLA_U16 as u8,
+        // SAFETY: Zero means no further check.
+        ..unsafe { core::mem::zeroed() }
+    }; ATTRIBUTES + 1];
+
+    /// # Safety
+    ///
+    /// `data` is null or the parsed attributes of this kind.
+    unsafe fn request(data: *mut *mut sys::nlattr) -> Request {
+        core::array::from_fn(|index| {
+            // SAFETY: The array has an entry for each number, null or at least two bytes long.
+            unsafe {
+                let attribute = if data.is_null() {
+                    return None;
+                } else {
+                    *data.add(index + 1)
+                };
+                (!attribute.is_null()).then(|| sys::nla_get_u16(attribute))
+            }
+        })
+    }
+
+    /// # Safety
+    ///
+    /// The arguments are those of `newlink`.
+    unsafe fn find_lower(
+        dev: *mut sys::net_device,
+        params: *mut sys::rtnl_newlink_params,
+    ) -> Result<Ref<T>, Refusal> {
+        // SAFETY: `tb` has an entry for each link attribute, and RTNL keeps what the look-up
+        // finds. A listed device of our kind is a registered one of this driver.
+        unsafe {
+            let link = *(*params).tb.add(sys::IFLA_LINK as usize);
+            if link.is_null() {
+                return Err(Refusal(EINVAL, c"A parent link is required"));
+            }
+            let namespace = sys::rtnl_newlink_link_net(params);
+            let lower = sys::__dev_get_by_index(namespace, sys::nla_get_u32(link) as c_int);
+            if lower.is_null() || (*lower).rtnl_link_ops != (*dev).rtnl_link_ops {
+                return Err(Refusal(ENODEV, c"The parent is not a link of this type"));
+            }
+            Ok(Device::<T>::from_raw(lower).hold())
+        }
+    }
+
+    unsafe extern "C" fn newlink(
+        dev: *mut sys::net_device,
+        params: *mut sys::rtnl_newlink_params,
+        extack: *mut sys::netlink_ext_ack,
+    ) -> c_int {
+        // SAFETY: `dev` is new from `prepare`. The core frees it if we fail and takes it for
+        // registered if we succeed, so its state is made to match the result.
+        unsafe {
+            let rtnl = Rtnl::held();
+            let mut result = Self::find_lower(dev, params).and_then(|lower| {
+                let blank = Blank::borrowed(dev, &lower.private().family, rtnl);
+                T::create(&lower, rtnl, blank, Self::request((*params).data))
+            });
+            match (
+                u32::from((*dev).reg_state) == sys::NETREG_REGISTERED,
+                &result,
+            ) {
+                (true, Err(_)) => sys::unregister_netdevice_queue(dev, core::ptr::null_mut()),
+                (false, Ok(())) => result = Err(Refusal(ENODEV, c"The link was not made")),
+                _ => {}
+            }
+            answer(result, extack)
+        }
+    }
+
+    unsafe extern "C" fn changelink(
+        dev: *mut sys::net_device,
+        _tb: *mut *mut sys::nlattr,
+        data: *mut *mut sys::nlattr,
+        extack: *mut sys::netlink_ext_ack,
+    ) -> c_int {
+        // SAFETY: The device is registered.
+        unsafe {
+            let result = T::change(Device::from_raw(dev), Rtnl::held(), Self::request(data));
+            answer(result, extack)
+        }
+    }
+
+    /// A device that sits on hardware goes only with that hardware.
+    unsafe extern "C" fn dellink(dev: *mut sys::net_device, list: *mut sys::list_head) {
+        // SAFETY: The device is registered, and `list` is the caller's batch.
+        unsafe {
+            if Private::<T>::of(dev).driver.lower().is_some() {
+                sys::unregister_netdevice_queue(dev, list);
+            }
+        }
+    }
+
+    unsafe extern "C" fn get_size(_dev: *const sys::net_device) -> usize {
+        // SAFETY: Only arithmetic.
+        ATTRIBUTES * unsafe { sys::nla_total_size(size_of::<u16>() as c_int) } as usize
+    }
+
+    unsafe extern "C" fn fill_info(skb: *mut sys::sk_buff, dev: *const sys::net_device) -> c_int {
+        // SAFETY: The data is in place.
+        let values = unsafe { Private::<T>::of(dev) }.driver.describe();
+        errno((1..).zip(values).try_for_each(|(number, value)| {
+            // SAFETY: The caller lends the message.
+            to_result(unsafe { sys::nla_put_u16(skb, number, value) })
+        }))
+    }
+}

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! NAPI polling, and adaptive interrupt moderation through the kernel's DIM library.
+
+use crate::{skb::Skb, Device, Driver, Ref, Rtnl};
+use core::marker::PhantomData;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc,
+    },
+    types::Opaque,
+};
+use kext::sync::{Wake, Waker};
+
+/// # Invariants
+///
+/// `napi` has been added to a device, or has been disabled for good.
+#[repr(C)]
+struct Inner {
+    napi: Opaque<sys::napi_struct>,
+    dim: Opaque<sys::dim>,
+    /// DIM's latest advice: microseconds in the high half, frames in the low.
+    advice: Atomic<u32>,
+    advised: Waker,
+}
+
+// SAFETY: NAPI's state bits serialise the use of both C structures.
+unsafe impl Send for Inner {}
+// SAFETY: As above.
+unsafe impl Sync for Inner {}
+
+impl Wake for Inner {
+    fn wake(&self) {
+        // SAFETY: By the invariant. A disabled instance looks scheduled, so it is left alone.
+        unsafe { sys::napi_schedule(self.napi.get()) };
+    }
+}
+
+impl Inner {
+    unsafe extern "C" fn poll<T: Driver>(napi: *mut sys::napi_struct, budget: c_int) -> c_int {
+        // With no budget nothing may be received, and sends complete in the same queue.
+        if budget <= 0 {
+            return 0;
+        }
+        // SAFETY: `napi` starts an `Inner`, and its `Napi` holds the device until it is disabled.
+        let (inner, dev) = unsafe { (&*napi.cast::<Self>(), Device::<T>::from_raw((*napi).dev)) };
+        let mut poll = Poll(inner, PhantomData);
+        let done = T::poll(dev, &mut poll, budget as u32).min(budget as u32) as c_int;
+        // SAFETY: We own the instance until it is completed, and may schedule it at any time.
+        unsafe {
+            if done < budget && sys::napi_complete_done(napi, done) && dev.rearm() {
+                sys::napi_schedule(napi);
+            }
+        }
+        done
+    }
+
+    unsafe extern "C" fn advise(work: *mut sys::work_struct) {
+        // SAFETY: The work is in the `dim` of an `Inner`, whose `Napi` waits for it. DIM leaves
+        // its state alone until we set it going again.
+        unsafe {
+            let dim = kernel::container_of!(work, sys::dim, work);
+            let inner = &*dim
+                .byte_sub(core::mem::offset_of!(Self, dim))
+                .cast::<Self>();
+            let advice = sys::net_dim_get_rx_moderation((*dim).mode, (*dim).profile_ix.into());
+            let advice = (u32::from(advice.usec) << 16) | u32::from(advice.pkts);
+            inner.advice.store(advice, Relaxed);
+            (&raw mut (*dim).state).write_volatile(sys::DIM_START_MEASURE as u8);
+            inner.advised.wake();
+        }
+    }
+}
+
+/// The NAPI instance of a device's queues. Drop it under RTNL.
+pub struct Napi<T: Driver> {
+    inner: Arc<Inner>,
+    dev: Ref<T>,
+}
+
+impl<T: Driver> Napi<T> {
+    /// Adds and enables an instance. `advised` is woken when [`Self::advice`] changes.
+    pub fn new(dev: &Device<T>, _: &Rtnl, advised: Waker) -> Result<Self> {
+        let inner = init!(Inner {
+            napi <- pin_init::init_zeroed(),
+            dim <- pin_init::init_zeroed(),
+            advice: Atomic::new(0),
+            advised,
+        });
+        let this = Self {
+            inner: Arc::init(inner, GFP_KERNEL)?,
+            dev: dev.hold(),
+        };
+        let napi = this.inner.napi.get();
+        // SAFETY: Both structures are zeroed and stay in place, and `drop` undoes this.
+        unsafe {
+            sys::sys_init_work(&raw mut (*this.inner.dim.get()).work, Some(Inner::advise));
+            sys::netif_napi_add(dev.as_raw(), napi, Some(Inner::poll::<T>));
+            sys::napi_enable(napi);
+            this.link_queues(napi);
+        }
+        Ok(this)
+    }
+
+    /// # Safety
+    ///
+    /// `napi` is null, or stays added until the queues are linked to another.
+    unsafe fn link_queues(&self, napi: *mut sys::napi_struct) {
+        for kind in [sys::NETDEV_QUEUE_TYPE_RX, sys::NETDEV_QUEUE_TYPE_TX] {
+            // SAFETY: The device is live and has a queue 0 of each kind.
+            unsafe { sys::netif_queue_set_napi(self.dev.as_raw(), 0, kind, napi) };
+        }
+    }
+
+    /// A handle that schedules a poll.
+    pub fn waker(&self) -> Waker {
+        self.inner.clone()
+    }
+
+    /// The microseconds and frames that suit the traffic given to [`Poll::sample`].
+    pub fn advice(&self) -> (u16, u16) {
+        let advice = self.inner.advice.load(Relaxed);
+        ((advice >> 16) as u16, advice as u16)
+    }
+}
+
+impl<T: Driver> Drop for Napi<T> {
+    fn drop(&mut self) {
+        // SAFETY: `new` added and enabled it. Only a poll queues DIM's work. Our own poll looks at
+        // the device after it completes, with softirqs off, and deletion waits a grace period.
+        unsafe {
+            self.link_queues(core::ptr::null_mut());
+            sys::napi_disable(self.inner.napi.get());
+            sys::netif_napi_del(self.inner.napi.get());
+            sys::cancel_work_sync(&raw mut (*self.inner.dim.get()).work);
+        }
+    }
+}
+
+/// The proof that a NAPI poll is running on this CPU.
+pub struct Poll<'a>(&'a Inner, PhantomData<*mut ()>);
+
+impl Poll<'_> {
+    /// An empty packet with room for `len` bytes.
+    #[inline]
+    pub fn allocate(&mut self, len: u16) -> Option<Skb> {
+        // SAFETY: We are in the poll, and a new packet is ours.
+        unsafe {
+            let skb = sys::napi_alloc_skb(self.0.napi.get(), len.into());
+            (!skb.is_null()).then(|| Skb::from_raw(skb))
+        }
+    }
+
+    /// Hands a packet to GRO. One that lacks the device's link header is dropped.
+    #[inline]
+    pub fn receive(&mut self, mut skb: Skb, arrival: crate::skb::Arrival) {
+        // SAFETY: We are in the poll, so the device is live; the packet is ours to give.
+        unsafe {
+            let dev = (*self.0.napi.get()).dev;
+            if skb.arrive(dev, arrival) {
+                sys::napi_gro_receive(self.0.napi.get(), skb.into_raw());
+            }
+        }
+    }
+
+    /// Frees a packet that was sent, in bulk with others.
+    #[inline]
+    pub fn consume(&mut self, skb: Skb) {
+        // SAFETY: We are in a poll with a budget, and the packet is ours.
+        unsafe { sys::napi_consume_skb(skb.into_raw(), 1) }
+    }
+
+    /// Gives DIM the running totals.
+    pub fn sample(&mut self, events: u16, packets: u64, bytes: u64) {
+        let mut sample = sys::dim_sample::default();
+        // SAFETY: Only the poll feeds this `dim`.
+        unsafe {
+            sys::dim_update_sample(events, packets, bytes, &mut sample);
+            sys::net_dim(self.0.dim.get(), &sample);
+        }
+    }
+}

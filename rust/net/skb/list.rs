@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A queue of packets that needs no memory of its own.
+
+use super::Skb;
+use core::ptr::null_mut;
+
+/// Packets, first in and first out.
+///
+/// # Invariants
+///
+/// It owns the `len` packets that `next` links from `first`. If there are any, `last` ends them.
+pub struct List {
+    first: *mut sys::sk_buff,
+    last: *mut sys::sk_buff,
+    len: u32,
+}
+
+// SAFETY: It only owns packets, which are `Send`.
+unsafe impl Send for List {}
+
+/// # Safety
+///
+/// `skb` is live.
+unsafe fn next(skb: *mut sys::sk_buff) -> *mut *mut sys::sk_buff {
+    // SAFETY: The caller vouches for it.
+    unsafe { &raw mut (*skb).__bindgen_anon_1.__bindgen_anon_1.next }
+}
+
+impl Default for List {
+    fn default() -> Self {
+        Self {
+            first: null_mut(),
+            last: null_mut(),
+            len: 0,
+        }
+    }
+}
+
+impl List {
+    /// How many packets it holds.
+    #[inline]
+    pub fn len(&self) -> u32 {
+        self.len
+    }
+
+    /// Whether it holds none.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Adds a packet at the back.
+    pub fn push(&mut self, skb: Skb) {
+        let skb = skb.into_raw();
+        // SAFETY: We own the packet, and `last` if there is one.
+        unsafe {
+            *next(skb) = null_mut();
+            if self.is_empty() {
+                self.first = skb;
+            } else {
+                *next(self.last) = skb;
+            }
+        }
+        self.last = skb;
+        self.len += 1;
+    }
+
+    /// Puts a packet back at the front.
+    pub fn push_front(&mut self, skb: Skb) {
+        let skb = skb.into_raw();
+        // SAFETY: We own the packet.
+        unsafe { *next(skb) = self.first };
+        if self.is_empty() {
+            self.last = skb;
+        }
+        self.first = skb;
+        self.len += 1;
+    }
+
+    /// Takes the packet at the front.
+    #[inline]
+    pub fn pop(&mut self) -> Option<Skb> {
+        self.len = self.len.checked_sub(1)?;
+        let skb = self.first;
+        // SAFETY: There was a packet, so `first` is one that we own.
+        unsafe {
+            self.first = next(skb).replace(null_mut());
+            Some(Skb::from_raw(skb))
+        }
+    }
+}
+
+impl Drop for List {
+    fn drop(&mut self) {
+        while self.pop().is_some() {}
+    }
+}

@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A driver's own files under `/sys/class/net/<name>/`.
+
+use crate::{family::Private, Device, Driver, Rtnl};
+use core::fmt;
+use kernel::{page::PAGE_SIZE, prelude::*, str::Formatter, sync::LockClassKey, types::Opaque};
+
+/// Writes a file's contents.
+pub type Show<T> = fn(&T, &mut dyn fmt::Write) -> fmt::Result;
+/// Acts on a write, under RTNL. It must not unregister a device, which would wait for sysfs.
+pub type Store<T> = fn(&Device<T>, &Rtnl, &[u8]) -> Result;
+
+/// One file. Anyone may read it if it can show, and root may write it if it can store.
+pub struct File<T: Driver> {
+    /// Its name.
+    pub name: &'static CStr,
+    /// Whether a device has it.
+    pub present: fn(&T) -> bool,
+    /// How it is read.
+    pub show: Option<Show<T>>,
+    /// How it is written.
+    pub store: Option<Store<T>>,
+}
+
+/// A driver with files.
+pub trait Sysfs: Driver {
+    /// The files. They exist before udev hears of the device.
+    const FILES: &'static [File<Self>];
+}
+
+/// The error with which a [`Store`] has the system call made again.
+pub fn restart() -> Error {
+    // SAFETY: Only marks the current task.
+    Error::from_errno(unsafe { sys::restart_syscall() })
+}
+
+#[repr(C)]
+struct Entry<T: Driver> {
+    attribute: Opaque<sys::device_attribute>,
+    file: &'static File<T>,
+    _key: Pin<KBox<LockClassKey>>,
+}
+
+/// # Invariants
+///
+/// `group` points into `_list`, which points into `_entries`. None changes or moves.
+pub(crate) struct Files<T: Driver> {
+    group: KBox<sys::attribute_group>,
+    _list: KVec<*mut sys::attribute>,
+    _entries: KVec<Entry<T>>,
+}
+
+impl<T: Sysfs> Files<T> {
+    pub(crate) fn new() -> Result<Self> {
+        let mut entries = KVec::new();
+        for file in T::FILES {
+            let key = KBox::pin_init(LockClassKey::new_dynamic(), GFP_KERNEL)?;
+            let mut attribute = sys::device_attribute::default();
+            attribute.attr.name = file.name.as_char_ptr();
+            attribute.attr.mode = file.show.map_or(0, |_| 0o444) | file.store.map_or(0, |_| 0o200);
+            attribute.__bindgen_anon_1.show = Some(Self::show);
+            attribute.__bindgen_anon_2.store = Some(Self::store);
+            // SAFETY: The key is registered, and lives as long as the attribute.
+            unsafe { sys::sys_sysfs_attr_set_key(&mut attribute.attr, key.as_ptr().cast()) };
+            let entry = Entry {
+                attribute: Opaque::new(attribute),
+                file,
+                _key: key,
+            };
+            entries.push(entry, GFP_KERNEL)?;
+        }
+        let mut list = KVec::new();
+        for entry in &entries {
+            list.push(core::ptr::from_ref(entry).cast_mut().cast(), GFP_KERNEL)?;
+        }
+        list.push(core::ptr::null_mut(), GFP_KERNEL)?;
+        let mut group = KBox::new(sys::attribute_group::default(), GFP_KERNEL)?;
+        group.__bindgen_anon_1.is_visible = Some(Self::is_visible);
+        group.__bindgen_anon_2.attrs = list.as_mut_ptr();
+        Ok(Self {
+            group,
+            _list: list,
+            _entries: entries,
+        })
+    }
+}
+
+/// Sysfs calls these with an attribute that starts an `Entry<T>`, and a device of driver `T`
+/// whose data is in place.
+impl<T: Driver> Files<T> {
+    pub(crate) fn as_raw(&self) -> *const sys::attribute_group {
+        &*self.group
+    }
+
+    /// # Safety
+    ///
+    /// The arguments are those of a callback.
+    unsafe fn resolve(
+        dev: *mut sys::device,
+        attribute: *mut sys::device_attribute,
+    ) -> (*const sys::net_device, &'static File<T>) {
+        // SAFETY: The device is embedded in a network device, and the attribute in an entry.
+        unsafe {
+            let dev = kernel::container_of!(dev, sys::net_device, dev);
+            (dev, (*attribute.cast::<Entry<T>>()).file)
+        }
+    }
+
+    unsafe extern "C" fn is_visible(
+        kobject: *mut sys::kobject,
+        attribute: *mut sys::attribute,
+        _index: c_int,
+    ) -> sys::umode_t {
+        // SAFETY: The object is embedded in the device.
+        unsafe {
+            let dev = kernel::container_of!(kobject, sys::device, kobj);
+            let (dev, file) = Self::resolve(dev, attribute.cast());
+            if (file.present)(&Private::<T>::of(dev).driver) {
+                (*attribute).mode
+            } else {
+                0
+            }
+        }
+    }
+
+    unsafe extern "C" fn show(
+        dev: *mut sys::device,
+        attribute: *mut sys::device_attribute,
+        page: *mut c_char,
+    ) -> isize {
+        // SAFETY: Sysfs lends a zeroed page, and wants less than all of it.
+        let (driver, file, page) = unsafe {
+            let (dev, file) = Self::resolve(dev, attribute);
+            let page = core::slice::from_raw_parts_mut(page, PAGE_SIZE - 1);
+            (&Private::<T>::of(dev).driver, file, page)
+        };
+        let mut text = Formatter::new(page);
+        match file.show.map(|show| show(driver, &mut text)) {
+            Some(Ok(())) => text.bytes_written().min(PAGE_SIZE - 1) as isize,
+            _ => EIO.to_errno() as isize,
+        }
+    }
+
+    unsafe extern "C" fn store(
+        dev: *mut sys::device,
+        attribute: *mut sys::device_attribute,
+        text: *const c_char,
+        len: usize,
+    ) -> isize {
+        // Unregistration holds RTNL while it waits for this call, so we must not wait for RTNL.
+        let result = Rtnl::lock_or_restart().and_then(|rtnl| {
+            // SAFETY: Sysfs lends `len` bytes. Under RTNL, registration has ended either way.
+            unsafe {
+                let (dev, file) = Self::resolve(dev, attribute);
+                if u32::from((*dev).reg_state) != sys::NETREG_REGISTERED {
+                    return Err(EPERM);
+                }
+                let text = core::slice::from_raw_parts(text, len);
+                file.store.ok_or(EIO)?(Device::from_raw(dev), &rtnl, text)
+            }
+        });
+        result.map_or_else(|error| error.to_errno() as isize, |()| len as isize)
+    }
+}

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Learning of HCAs as they come and go.
+
+use crate::{device::Inner, Device, Gid};
+use core::{net::IpAddr, ptr::null_mut};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    sync::atomic::{Acquire, Atomic, Full, Release},
+    types::Opaque,
+};
+use kext::{lease::Anchor, netdev::Held};
+
+/// What an incoming RDMA-CM request says of the network device that it is for.
+pub struct Query {
+    /// The port's number.
+    pub port: u32,
+    /// The partition.
+    pub pkey: u16,
+    /// The port's GID, if the request names one.
+    pub gid: Option<Gid>,
+    /// The address that it is for.
+    pub address: Option<IpAddr>,
+}
+
+/// A consumer of HCAs.
+pub trait Client: Send + Sync + 'static {
+    /// Its name.
+    const NAME: &'static CStr;
+    /// What it keeps for one HCA. Dropping it must let go of the [`Device`].
+    type Data: Send + Sync;
+    /// A network device.
+    type Netdev: Held;
+
+    /// An HCA has appeared. After an error, no more is heard of it.
+    fn add(&self, device: Device) -> Result<Self::Data>;
+
+    /// The network device that a request is for. May sleep.
+    fn find_netdev(data: &Self::Data, query: &Query) -> Option<Self::Netdev>;
+}
+
+/// The module's one `State`, or null: the core gives `add` no context.
+static STATE: Atomic<*mut c_void> = Atomic::new(null_mut());
+
+struct State<T> {
+    raw: Opaque<sys::ib_client>,
+    client: T,
+}
+
+struct Attached<T: Client> {
+    data: T::Data,
+    // Last: it waits until the data, and all that the data gave away, has let go.
+    _anchor: Anchor<Inner>,
+}
+
+/// A registered [`Client`]. Dropping it removes every HCA from it. A module has at most one.
+pub struct Registration<T: Client>(Pin<KBox<State<T>>>);
+
+// SAFETY: `T` is `Send` and `Sync`, and only the core touches the C structure.
+unsafe impl<T: Client> Send for Registration<T> {}
+// SAFETY: As above.
+unsafe impl<T: Client> Sync for Registration<T> {}
+
+impl<T: Client> Registration<T> {
+    /// Registers `client`, and adds the HCAs that exist before it returns.
+    pub fn new(client: T) -> Result<Self> {
+        let raw = Opaque::new(sys::ib_client {
+            name: T::NAME.as_char_ptr(),
+            add: Some(Self::add),
+            remove: Some(Self::remove),
+            get_net_dev_by_params: Some(Self::find_netdev),
+            ..Default::default()
+        });
+        let state = KBox::pin(State { raw, client }, GFP_KERNEL)?;
+        let address = core::ptr::from_ref(&*state).cast_mut().cast();
+        STATE
+            .cmpxchg(null_mut(), address, Full)
+            .map_err(|_| EBUSY)?;
+        // SAFETY: The structure is pinned, and `drop` unregisters it.
+        to_result(unsafe { sys::ib_register_client(state.raw.get()) })
+            .inspect_err(|_| STATE.store(null_mut(), Release))?;
+        Ok(Self(state))
+    }
+
+    /// The client.
+    pub fn client(&self) -> &T {
+        &self.0.client
+    }
+
+    unsafe extern "C" fn add(raw: *mut sys::ib_device) -> c_int {
+        // SAFETY: While this client is registered, `STATE` is its state.
+        let state = unsafe { &*STATE.load(Acquire).cast::<State<T>>() };
+        kernel::error::from_result(|| {
+            // SAFETY: `remove` drops the anchor, or we do before we fail.
+            let (device, _anchor) = unsafe { Device::anchor(raw) }?;
+            let data = state.client.add(device)?;
+            let attached = KBox::new(Attached::<T> { data, _anchor }, GFP_KERNEL)?;
+            // SAFETY: This is the call for `add` to make.
+            unsafe {
+                sys::ib_set_client_data(raw, state.raw.get(), KBox::into_raw(attached).cast())
+            };
+            Ok(0)
+        })
+    }
+
+    unsafe extern "C" fn remove(_raw: *mut sys::ib_device, data: *mut c_void) {
+        // SAFETY: `add` made it, and the core has waited for other callbacks that use it.
+        drop(unsafe { KBox::from_raw(data.cast::<Attached<T>>()) });
+    }
+
+    unsafe extern "C" fn find_netdev(
+        _raw: *mut sys::ib_device,
+        port: u32,
+        pkey: u16,
+        gid: *const sys::ib_gid,
+        address: *const sys::sockaddr,
+        data: *mut c_void,
+    ) -> *mut sys::net_device {
+        // SAFETY: `add` made `data`. Each other pointer is null or lent, and a socket address is
+        // as long as its family says.
+        let (attached, gid, address) = unsafe {
+            let address = match address.as_ref().map(|address| address.sa_family.into()) {
+                Some(sys::AF_INET) => {
+                    let bits = (*address.cast::<sys::sockaddr_in>()).sin_addr.s_addr;
+                    Some(IpAddr::from(bits.to_ne_bytes()))
+                }
+                Some(sys::AF_INET6) => Some(
+                    (*address.cast::<sys::sockaddr_in6>())
+                        .sin6_addr
+                        .in6_u
+                        .u6_addr8
+                        .into(),
+                ),
+                _ => None,
+            };
+            // The core points into a packed message, so the GID may be unaligned.
+            let gid = gid.cast::<Gid>().as_ref().copied();
+            (&*data.cast::<Attached<T>>(), gid, address)
+        };
+        let query = Query {
+            port,
+            pkey,
+            gid,
+            address,
+        };
+        T::find_netdev(&attached.data, &query).map_or(null_mut(), Held::into_raw)
+    }
+}
+
+impl<T: Client> Drop for Registration<T> {
+    fn drop(&mut self) {
+        // SAFETY: `new` registered it.
+        unsafe { sys::ib_unregister_client(self.0.raw.get()) };
+        STATE.store(null_mut(), Release);
+    }
+}

@@ -1,0 +1,199 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An HCA, as a consumer sees it, and a protection domain on it.
+
+use kernel::{error::from_err_ptr, prelude::*, sync::Arc, types::Opaque};
+use kext::{
+    dma,
+    lease::{Anchor, Lease},
+    netdev::Placement,
+};
+
+/// # Invariants
+///
+/// `raw` is a device between the core's `add` and the end of its `remove`. `sa` is registered.
+pub(crate) struct Inner {
+    raw: *mut sys::ib_device,
+    sa: Pin<KBox<Opaque<sys::ib_sa_client>>>,
+}
+
+// SAFETY: The core and the provider lock what they share.
+unsafe impl Send for Inner {}
+// SAFETY: As above.
+unsafe impl Sync for Inner {}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        // SAFETY: It is registered. This waits for the path queries that were abandoned.
+        unsafe { sys::ib_sa_unregister_client(self.sa.get()) }
+    }
+}
+
+/// What an HCA offers.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// Work requests in a queue pair's queue.
+    pub queue_depth: u32,
+    /// Entries in a completion queue.
+    pub completions: u32,
+    /// Pieces in a send.
+    pub send_pieces: u32,
+    /// Pieces in a receive.
+    pub receive_pieces: u32,
+    /// Work requests in a shared receive queue. Zero if there are none.
+    pub shared_depth: u32,
+    /// Pieces in a receive on a shared queue.
+    pub shared_pieces: u32,
+    /// It can checksum IPv4 datagrams.
+    pub checksum: bool,
+    /// It can segment TCP over IPv4 datagrams.
+    pub segmentation: bool,
+    /// It is a virtual function.
+    pub guest: bool,
+    /// It has a network data path of its own, an `rdma_netdev`.
+    pub own_netdev: bool,
+}
+
+/// A counted reference to an HCA. Its removal waits until the last is dropped.
+#[derive(Clone)]
+pub struct Device(Lease<Inner>);
+
+impl Device {
+    /// # Safety
+    ///
+    /// The core has added `raw`, and the anchor is dropped before its removal ends.
+    pub(crate) unsafe fn anchor(raw: *mut sys::ib_device) -> Result<(Self, Anchor<Inner>)> {
+        // SAFETY: The slot is pinned and writable.
+        let sa = Opaque::ffi_init(|slot| unsafe { sys::ib_sa_register_client(slot) });
+        let sa = KBox::pin_init(sa, GFP_KERNEL)?;
+        let anchor = Anchor::new(Inner { raw, sa })?;
+        Ok((Self(anchor.lease().clone()), anchor))
+    }
+
+    #[inline]
+    pub(crate) fn as_raw(&self) -> *mut sys::ib_device {
+        self.0.raw
+    }
+
+    pub(crate) fn sa_client(&self) -> *mut sys::ib_sa_client {
+        self.0.sa.get()
+    }
+
+    pub(crate) fn has(&self, capability: sys::ib_kernel_cap_flags) -> bool {
+        // SAFETY: The device is live, and its attributes are fixed.
+        unsafe { (*self.as_raw()).attrs.kernel_cap_flags & u64::from(capability) != 0 }
+    }
+
+    /// Its name now, padded with zeroes.
+    pub fn name(&self) -> [u8; 64] {
+        // SAFETY: The device is live. A rename may tear the copy, which is only bytes.
+        unsafe { (&raw const (*self.as_raw()).name).read_volatile() }
+    }
+
+    /// The version of its firmware, padded with zeroes.
+    pub fn firmware(&self) -> [u8; 32] {
+        let mut text = [0; 32];
+        // SAFETY: The device is live, and the buffer is `IB_FW_VERSION_NAME_MAX` bytes.
+        unsafe { sys::ib_get_device_fw_str(self.as_raw(), text.as_mut_ptr()) };
+        text
+    }
+
+    /// The name of the hardware on its bus.
+    pub fn bus_name(&self) -> &[u8] {
+        // SAFETY: The device keeps its parent, and a device on a bus is not renamed.
+        unsafe {
+            let parent = self.placement().parent();
+            if parent.is_null() {
+                return &[];
+            }
+            CStr::from_char_ptr(sys::dev_name(parent)).to_bytes()
+        }
+    }
+
+    /// Where its network devices belong.
+    pub fn placement(&self) -> Placement<'_> {
+        let raw = self.as_raw();
+        // SAFETY: The device keeps both, and its clients are removed before it changes namespace.
+        unsafe { Placement::new((*raw).__bindgen_anon_1.dev.parent, sys::rdma_dev_net(raw)) }
+    }
+
+    /// What its buffers are mapped for.
+    pub fn dma_target(&self) -> dma::Target {
+        // SAFETY: The device is live, and its DMA device is live or null.
+        unsafe { dma::Target::new((*self.as_raw()).dma_device) }
+    }
+
+    /// What it offers.
+    pub fn limits(&self) -> Limits {
+        // SAFETY: The device is live, and both structures are fixed once it is registered.
+        let (attrs, ops) = unsafe { (&(*self.as_raw()).attrs, &(*self.as_raw()).ops) };
+        let shares = ops.create_srq.is_some() && attrs.max_srq > 0 && attrs.max_srq_sge > 0;
+        Limits {
+            queue_depth: attrs.max_qp_wr,
+            completions: attrs.max_cqe,
+            send_pieces: attrs.max_send_sge,
+            receive_pieces: attrs.max_recv_sge,
+            shared_depth: if shares { attrs.max_srq_wr } else { 0 },
+            shared_pieces: attrs.max_srq_sge,
+            checksum: attrs.device_cap_flags & sys::IB_DEVICE_UD_IP_CSUM as u64 != 0,
+            segmentation: self.has(sys::IBK_UD_TSO),
+            guest: self.has(sys::IBK_VIRTUAL_FUNCTION),
+            own_netdev: ops.rdma_netdev_get_params.is_some(),
+        }
+    }
+}
+
+/// A protection domain.
+///
+/// # Invariants
+///
+/// It owns `raw`, a domain of `device`.
+pub struct Pd {
+    raw: *mut sys::ib_pd,
+    device: Device,
+}
+
+// SAFETY: The verbs on a domain may be called from any task, at once.
+unsafe impl Send for Pd {}
+// SAFETY: As above.
+unsafe impl Sync for Pd {}
+
+impl Pd {
+    /// A domain that gives peers no access to memory. `owner` shows in `rdma resource`.
+    pub fn new(device: &Device, owner: &'static CStr) -> Result<Arc<Self>> {
+        // SAFETY: The device is live, and the name is static.
+        let raw =
+            from_err_ptr(unsafe { sys::__ib_alloc_pd(device.as_raw(), 0, owner.as_char_ptr()) })?;
+        let device = device.clone();
+        Ok(Arc::new(Self { raw, device }, GFP_KERNEL)?)
+    }
+
+    #[inline]
+    pub(crate) fn as_raw(&self) -> *mut sys::ib_pd {
+        self.raw
+    }
+
+    /// Its device.
+    #[inline]
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    pub(crate) fn local_key(&self) -> u32 {
+        // SAFETY: By the invariant.
+        unsafe { (*self.raw).local_dma_lkey }
+    }
+
+    /// The name given to [`Self::new`].
+    pub(crate) fn owner(&self) -> *const c_char {
+        // SAFETY: By the invariant.
+        unsafe { (*self.raw).res.kern_name }
+    }
+}
+
+impl Drop for Pd {
+    fn drop(&mut self) {
+        // SAFETY: It is ours, and every object in it held a reference to us.
+        unsafe { sys::ib_dealloc_pd(self.raw) }
+    }
+}

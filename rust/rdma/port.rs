@@ -1,0 +1,290 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One port of an HCA: its state, its tables and its events.
+
+use crate::{Device, Gid};
+use core::ptr::{null, null_mut};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+    types::Opaque,
+};
+use kext::netdev::VfRequest;
+
+/// What the verbs say of a port.
+#[derive(Clone, Copy)]
+pub struct State {
+    /// The link is trained, whether or not a subnet manager has seen it.
+    pub cabled: bool,
+    /// A subnet manager has made it ready for traffic.
+    pub active: bool,
+    /// Its base LID.
+    pub lid: u32,
+    /// It has `2^lmc` LIDs.
+    pub lmc: u8,
+    /// The largest datagram, in bytes.
+    pub mtu: u32,
+    /// One bit of `enum ib_port_speed`.
+    pub speed: u16,
+    /// One bit of `enum ib_port_width`.
+    pub width: u8,
+}
+
+/// A port that speaks InfiniBand or Omni-Path.
+///
+/// # Invariants
+///
+/// `number` is such a port of `device`.
+#[derive(Clone)]
+pub struct Port {
+    device: Device,
+    number: u32,
+}
+
+impl Device {
+    /// Its ports, less those with another link layer.
+    pub fn infiniband_ports(&self) -> impl Iterator<Item = Port> + '_ {
+        let raw = self.as_raw();
+        // SAFETY: The device is live.
+        let numbers = unsafe { sys::rdma_start_port(raw)..=sys::rdma_end_port(raw) };
+        // SAFETY: The device is live, and the number is in its range.
+        let numbers = numbers.filter(move |&number| unsafe { sys::rdma_protocol_ib(raw, number) });
+        numbers.map(|number| Port {
+            device: self.clone(),
+            number,
+        })
+    }
+}
+
+impl Port {
+    /// Its HCA.
+    pub fn device(&self) -> &Device {
+        &self.device
+    }
+
+    /// Its number, from 1.
+    pub fn number(&self) -> u32 {
+        self.number
+    }
+
+    /// Whether it has a connection manager.
+    pub fn can_connect(&self) -> bool {
+        // SAFETY: By the invariant.
+        unsafe { sys::rdma_cap_ib_cm(self.device.as_raw(), self.number) }
+    }
+
+    /// Asks the HCA for its state. May sleep.
+    pub fn state(&self) -> Result<State> {
+        let (device, mut attr) = (self.device.as_raw(), sys::ib_port_attr::default());
+        // SAFETY: By the invariant, and `attr` is writable.
+        let mtu = unsafe {
+            to_result(sys::ib_query_port(device, self.number, &mut attr))?;
+            sys::rdma_mtu_from_attr(device, self.number, &mut attr)
+        };
+        Ok(State {
+            cabled: attr.state > sys::IB_PORT_DOWN,
+            active: attr.state == sys::IB_PORT_ACTIVE,
+            lid: attr.lid,
+            lmc: attr.lmc,
+            mtu: mtu.try_into()?,
+            speed: attr.active_speed,
+            width: attr.active_width,
+        })
+    }
+
+    /// Asks the port's own management agent for the PortInfo attribute. May sleep.
+    ///
+    /// A virtual function has no such agent, and Omni-Path lays the attribute out differently.
+    pub fn port_info(&self) -> Result<[u8; 64]> {
+        let (device, number) = (self.device.as_raw(), self.number);
+        // SAFETY: By the invariant.
+        let process_mad = unsafe {
+            let has_agent = sys::rdma_cap_ib_smi(device, number)
+                && !sys::rdma_cap_opa_mad(device, number)
+                && !self.device.limits().guest;
+            (*device)
+                .ops
+                .process_mad
+                .filter(|_| has_agent)
+                .ok_or(EOPNOTSUPP)?
+        };
+        // Providers may map these for DMA, so they are not on the stack.
+        let mut request = KBox::new(sys::ib_smp::default(), GFP_KERNEL)?;
+        let mut reply = KBox::new(sys::ib_smp::default(), GFP_KERNEL)?;
+        (request.base_version, request.class_version) = (1, 1);
+        request.mgmt_class = sys::IB_MGMT_CLASS_SUBN_LID_ROUTED as u8;
+        request.method = sys::IB_MGMT_METHOD_GET as u8;
+        request.attr_id = sys::SYS_SMP_ATTR_PORT_INFO;
+        request.attr_mod = number.to_be();
+        let (mut size, mut pkey_index) = (size_of::<sys::ib_smp>(), 0);
+        // SAFETY: Both buffers are whole MADs. A local request has no completion and no GRH.
+        let result = unsafe {
+            process_mad(
+                device,
+                sys::IB_MAD_IGNORE_MKEY as c_int,
+                number,
+                null(),
+                null(),
+                (&raw const *request).cast(),
+                (&raw mut *reply).cast(),
+                &mut size,
+                &mut pkey_index,
+            )
+        } as u32;
+        let answered = sys::IB_MAD_RESULT_SUCCESS | sys::IB_MAD_RESULT_REPLY;
+        (result & answered == answered && reply.status == 0)
+            .then_some(reply.data)
+            .ok_or(EIO)
+    }
+
+    /// The first entry of its GID table.
+    pub fn default_gid(&self) -> Result<Gid> {
+        let mut gid = sys::ib_gid::default();
+        // SAFETY: By the invariant, and both members of the union are plain bytes.
+        unsafe {
+            to_result(sys::rdma_query_gid(
+                self.device.as_raw(),
+                self.number,
+                0,
+                &mut gid,
+            ))?;
+            Ok(gid.raw)
+        }
+    }
+
+    /// Whether `gid` is in its table.
+    pub fn has_gid(&self, gid: Gid) -> bool {
+        let (device, gid) = (self.device.as_raw(), sys::ib_gid { raw: gid });
+        // SAFETY: By the invariant. The entry that is found is released at once.
+        unsafe {
+            let entry = sys::rdma_find_gid_by_port(
+                device,
+                &gid,
+                sys::IB_GID_TYPE_IB,
+                self.number,
+                null_mut(),
+            );
+            from_err_ptr(entry.cast_mut())
+                .map(|entry| sys::rdma_put_gid_attr(entry))
+                .is_ok()
+        }
+    }
+
+    /// The first entry of its P_Key table.
+    pub fn default_pkey(&self) -> Result<u16> {
+        let mut pkey = 0;
+        // SAFETY: By the invariant.
+        to_result(unsafe {
+            sys::ib_get_cached_pkey(self.device.as_raw(), self.number, 0, &mut pkey)
+        })?;
+        Ok(pkey)
+    }
+
+    /// Where a partition is in its table, as a full member if it is there twice.
+    pub fn find_pkey(&self, pkey: u16) -> Option<u16> {
+        let mut index = 0;
+        // SAFETY: By the invariant.
+        let result = unsafe {
+            sys::ib_find_cached_pkey(self.device.as_raw(), self.number, pkey, &mut index)
+        };
+        (result == 0).then_some(index)
+    }
+
+    /// Acts on one of its virtual functions. The provider checks `vf`.
+    pub fn virtual_function(&self, vf: i32, request: VfRequest<'_>) -> Result {
+        let (device, port) = (self.device.as_raw(), self.number);
+        // SAFETY: By the invariant, and each structure is writable.
+        to_result(unsafe {
+            match request {
+                VfRequest::SetLinkState(state) => {
+                    sys::ib_set_vf_link_state(device, vf, port, state)
+                }
+                VfRequest::SetGuid(guid, kind) => sys::ib_set_vf_guid(device, vf, port, guid, kind),
+                VfRequest::GetGuids(node, own) => sys::ib_get_vf_guid(device, vf, port, node, own),
+                VfRequest::GetConfig(config) => sys::ib_get_vf_config(device, vf, port, config),
+                VfRequest::GetStats(stats) => sys::ib_get_vf_stats(device, vf, port, stats),
+            }
+        })
+    }
+}
+
+/// What can happen to a port. The core has refreshed its caches by the time that we hear.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Event {
+    /// It stopped being active.
+    Down,
+    /// Its state, LID, speed or one of its tables changed.
+    Changed,
+    /// A subnet manager took over, which may know nothing of what we told the last.
+    NewManager,
+}
+
+/// Hears of a port's events, in process context.
+pub trait Observer: Send + Sync + 'static {
+    /// Something happened. This must not wait for RTNL or drop the [`Subscription`].
+    fn event(&self, event: Event);
+}
+
+#[repr(C)]
+struct Handler<T> {
+    raw: Opaque<sys::ib_event_handler>,
+    port: Port,
+    observer: T,
+}
+
+/// Delivers a port's events until it is dropped.
+pub struct Subscription<T: Observer>(Pin<KBox<Handler<T>>>);
+
+// SAFETY: `T` is `Send` and `Sync`, and only the core touches the C structure.
+unsafe impl<T: Observer> Send for Subscription<T> {}
+// SAFETY: As above.
+unsafe impl<T: Observer> Sync for Subscription<T> {}
+
+impl<T: Observer> Subscription<T> {
+    /// Starts to deliver.
+    pub fn new(port: Port, observer: T) -> Result<Self> {
+        let raw = Opaque::new(sys::ib_event_handler {
+            device: port.device.as_raw(),
+            handler: Some(Self::deliver),
+            ..Default::default()
+        });
+        let handler = KBox::pin(
+            Handler {
+                raw,
+                port,
+                observer,
+            },
+            GFP_KERNEL,
+        )?;
+        // SAFETY: The structure is pinned, and `drop` unregisters it.
+        unsafe { sys::ib_register_event_handler(handler.raw.get()) };
+        Ok(Self(handler))
+    }
+
+    unsafe extern "C" fn deliver(raw: *mut sys::ib_event_handler, event: *mut sys::ib_event) {
+        // SAFETY: `raw` starts a registered `Handler`, and the event is lent.
+        let (handler, event) = unsafe { (&*raw.cast::<Handler<T>>(), &*event) };
+        let kind = match event.event {
+            // This one names no port.
+            sys::IB_EVENT_DEVICE_SPEED_CHANGE => return handler.observer.event(Event::Changed),
+            sys::IB_EVENT_PORT_ERR => Event::Down,
+            sys::IB_EVENT_PORT_ACTIVE
+            | sys::IB_EVENT_LID_CHANGE
+            | sys::IB_EVENT_PKEY_CHANGE
+            | sys::IB_EVENT_GID_CHANGE => Event::Changed,
+            sys::IB_EVENT_SM_CHANGE | sys::IB_EVENT_CLIENT_REREGISTER => Event::NewManager,
+            _ => return,
+        };
+        // SAFETY: Events of those kinds name a port.
+        if unsafe { event.element.port_num } == handler.port.number {
+            handler.observer.event(kind);
+        }
+    }
+}
+
+impl<T: Observer> Drop for Subscription<T> {
+    fn drop(&mut self) {
+        // SAFETY: `new` registered it. This waits for a delivery in progress.
+        unsafe { sys::ib_unregister_event_handler(self.0.raw.get()) }
+    }
+}

@@ -1,0 +1,389 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Queue pairs and shared receive queues.
+
+use crate::{
+    cq::{Cq, RingId},
+    port::Port,
+    Gid, Pd,
+};
+use core::{mem::ManuallyDrop, ptr::null_mut};
+use kernel::{
+    error::{from_err_ptr, to_result},
+    new_mutex,
+    prelude::*,
+    sync::{Arc, Mutex},
+};
+use kext::sync::{Pending, Waker};
+
+/// Tells live queue pairs apart.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct QpId(pub(crate) usize);
+
+/// The size of a work queue.
+#[derive(Clone, Copy, Default)]
+pub struct Size {
+    /// Work requests.
+    pub depth: u32,
+    /// Pieces in each.
+    pub pieces: u32,
+}
+
+/// What a queue pair is for.
+pub enum Kind<'a> {
+    /// Unreliable datagrams that carry IP, with whatever help the HCA has for that.
+    IpDatagram(Size),
+    /// A reliable connection with a receive queue of its own.
+    Connected(Size),
+    /// A reliable connection that receives from a shared queue.
+    Sharing(&'a Arc<Srq>),
+}
+
+/// What has happened to a queue pair since the last look.
+#[derive(Clone, Copy)]
+pub struct Events {
+    /// It went to the error state.
+    pub failed: bool,
+    /// It will take no more buffers from its shared queue.
+    pub last_receive: bool,
+}
+
+#[pin_data]
+struct Context {
+    pending: Pending,
+    waker: Waker,
+    /// Buffers that the HCA may still use, since it would not reset the queue pair.
+    #[pin]
+    stranded: Mutex<KVec<KBox<dyn Send>>>,
+}
+
+const FAILED: u32 = 1;
+const LAST_RECEIVE: u32 = 2;
+
+/// A queue pair whose sends complete only when signalled.
+///
+/// # Invariants
+///
+/// It owns `raw`, whose context is `context` and which uses only the objects held here.
+pub struct Qp {
+    raw: *mut sys::ib_qp,
+    context: ManuallyDrop<Pin<KBox<Context>>>,
+    datagram: bool,
+    pub(crate) send: Size,
+    pub(crate) receive: Size,
+    srq: Option<Arc<Srq>>,
+    _cq: Arc<Cq>,
+    pub(crate) pd: Arc<Pd>,
+}
+
+// SAFETY: The verbs on a queue pair may be called from any task, at once.
+unsafe impl Send for Qp {}
+// SAFETY: As above.
+unsafe impl Sync for Qp {}
+
+impl Qp {
+    /// A queue pair in the reset state. `waker` is woken when there are [`Self::events`].
+    pub fn new(
+        pd: &Arc<Pd>,
+        cq: &Arc<Cq>,
+        send: Size,
+        kind: Kind<'_>,
+        waker: Waker,
+    ) -> Result<Arc<Self>> {
+        let (receive, srq) = match kind {
+            Kind::IpDatagram(size) | Kind::Connected(size) => (size, None),
+            Kind::Sharing(srq) => (Size::default(), Some(srq.clone())),
+        };
+        let datagram = matches!(kind, Kind::IpDatagram(_));
+        let context = pin_init!(Context {
+            pending: Pending::new(),
+            waker,
+            stranded <- new_mutex!(KVec::new()),
+        });
+        let context = KBox::pin_init(context, GFP_KERNEL)?;
+        let mut attr = sys::ib_qp_init_attr {
+            event_handler: Some(Self::notify),
+            qp_context: core::ptr::from_ref(&*context).cast_mut().cast(),
+            send_cq: cq.as_raw(),
+            recv_cq: cq.as_raw(),
+            srq: srq.as_ref().map_or(null_mut(), |srq| srq.raw),
+            cap: sys::ib_qp_cap {
+                max_send_wr: send.depth,
+                max_send_sge: send.pieces,
+                max_recv_wr: receive.depth,
+                max_recv_sge: receive.pieces,
+                ..Default::default()
+            },
+            sq_sig_type: sys::IB_SIGNAL_REQ_WR,
+            qp_type: if datagram {
+                sys::IB_QPT_UD
+            } else {
+                sys::IB_QPT_RC
+            },
+            ..Default::default()
+        };
+        for (capability, flag) in [
+            (sys::IBK_UD_TSO, sys::IB_QP_CREATE_IPOIB_UD_LSO),
+            (
+                sys::IBK_BLOCK_MULTICAST_LOOPBACK,
+                sys::IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK,
+            ),
+        ] {
+            if datagram && pd.device().has(capability) {
+                attr.create_flags |= flag as u32;
+            }
+        }
+        // SAFETY: The queue pair holds every object that `attr` names. All must be of one device.
+        let raw = from_err_ptr(unsafe {
+            let device = pd.device().as_raw();
+            if (*cq.as_raw()).device != device
+                || srq.as_ref().is_some_and(|s| (*s.raw).device != device)
+            {
+                return Err(EXDEV);
+            }
+            sys::ib_create_qp_kernel(pd.as_raw(), &mut attr, pd.owner())
+        })?;
+        let this = Self {
+            raw,
+            context: ManuallyDrop::new(context),
+            datagram,
+            send,
+            receive,
+            srq,
+            _cq: cq.clone(),
+            pd: pd.clone(),
+        };
+        Ok(Arc::new(this, GFP_KERNEL)?)
+    }
+
+    unsafe extern "C" fn notify(event: *mut sys::ib_event, context: *mut c_void) {
+        // SAFETY: By the invariant, and the event is lent.
+        let (event, context) = unsafe { ((*event).event, &*context.cast::<Context>()) };
+        context.pending.raise(match event {
+            sys::IB_EVENT_QP_LAST_WQE_REACHED => LAST_RECEIVE,
+            sys::IB_EVENT_QP_FATAL | sys::IB_EVENT_QP_REQ_ERR | sys::IB_EVENT_QP_ACCESS_ERR => {
+                FAILED
+            }
+            _ => return,
+        });
+        context.waker.wake();
+    }
+
+    /// Takes what has happened to it.
+    pub fn events(&self) -> Events {
+        let events = self.context.pending.take();
+        Events {
+            failed: events & FAILED != 0,
+            last_receive: events & LAST_RECEIVE != 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn as_raw(&self) -> *mut sys::ib_qp {
+        self.raw
+    }
+
+    #[inline]
+    pub(crate) fn is_datagram(&self) -> bool {
+        self.datagram
+    }
+
+    pub(crate) fn is_sharing(&self) -> bool {
+        self.srq.is_some()
+    }
+
+    /// What its completions call it.
+    pub fn id(&self) -> QpId {
+        QpId(self.raw.addr())
+    }
+
+    /// Its number.
+    pub fn number(&self) -> u32 {
+        // SAFETY: By the invariant.
+        unsafe { (*self.raw).qp_num }
+    }
+
+    /// # Safety
+    ///
+    /// The pointers in the fields that `mask` names are null or live.
+    pub(crate) unsafe fn modify(&self, mut attr: sys::ib_qp_attr, mask: c_int) -> Result {
+        // SAFETY: By the invariant, and the caller vouches for the rest.
+        to_result(unsafe { sys::ib_modify_qp(self.raw, &mut attr, mask) })
+    }
+
+    fn enter(&self, state: sys::ib_qp_state, mask: u32, attr: sys::ib_qp_attr) -> Result {
+        let attr = sys::ib_qp_attr {
+            qp_state: state,
+            ..attr
+        };
+        // SAFETY: No caller sets a pointer.
+        unsafe { self.modify(attr, (sys::IB_QP_STATE | mask) as c_int) }
+    }
+
+    /// Makes a datagram queue pair ready to send and receive, with a Q_Key of zero.
+    pub fn start_datagrams(&self, port: &Port, pkey_index: u16) -> Result {
+        let attr = sys::ib_qp_attr {
+            port_num: port.number(),
+            pkey_index,
+            ..Default::default()
+        };
+        self.enter(sys::IB_QPS_RESET, 0, attr)?;
+        let binding = sys::IB_QP_PORT | sys::IB_QP_PKEY_INDEX | sys::IB_QP_QKEY;
+        self.enter(sys::IB_QPS_INIT, binding, attr)?;
+        self.enter(sys::IB_QPS_RTR, 0, attr)?;
+        self.enter(sys::IB_QPS_RTS, sys::IB_QP_SQ_PSN, attr)
+    }
+
+    /// Sets the Q_Key of a running datagram queue pair.
+    pub fn set_qkey(&self, qkey: u32) -> Result {
+        let attr = sys::ib_qp_attr {
+            qkey,
+            ..Default::default()
+        };
+        // SAFETY: No pointer is set.
+        unsafe { self.modify(attr, sys::IB_QP_QKEY as c_int) }
+    }
+
+    /// Lets a datagram queue pair send again after a send failed.
+    pub fn resume_sending(&self) -> Result {
+        let (mut attr, mut made) = (sys::ib_qp_attr::default(), sys::ib_qp_init_attr::default());
+        // mlx4 keeps a state of its own that only this query brings up to date.
+        // SAFETY: By the invariant, and both structures are writable.
+        to_result(unsafe {
+            sys::ib_query_qp(self.raw, &mut attr, sys::IB_QP_STATE as c_int, &mut made)
+        })?;
+        match attr.qp_state {
+            sys::IB_QPS_RTS => Ok(()),
+            sys::IB_QPS_SQE => self.enter(sys::IB_QPS_RTS, 0, Default::default()),
+            _ => Err(EIO),
+        }
+    }
+
+    /// Moves it to the error state, in which all its work completes as flushed.
+    pub fn fail(&self) -> Result {
+        self.enter(sys::IB_QPS_ERR, 0, Default::default())
+    }
+
+    /// Posts an empty send on a failed connection, to complete with `tag` after all else.
+    pub fn post_marker(&self, tag: u16) -> Result {
+        if self.datagram {
+            return Err(EINVAL);
+        }
+        let mut request = sys::ib_send_wr {
+            opcode: sys::IB_WR_SEND,
+            send_flags: sys::IB_SEND_SIGNALED as c_int,
+            ..Default::default()
+        };
+        request.__bindgen_anon_1.wr_id = RingId::none(tag).request(0);
+        // SAFETY: By the invariant, and the request names no memory.
+        to_result(unsafe { sys::ib_post_send(self.raw, &request, null_mut()) })
+    }
+
+    /// Frees `buffers` once the HCA has let go of everything that was posted. That asks nothing
+    /// of the fabric, so it cannot wait for a silent peer.
+    pub(crate) fn release(&self, buffers: KBox<dyn Send>) {
+        if self.enter(sys::IB_QPS_RESET, 0, Default::default()).is_ok() {
+            return;
+        }
+        let mut stranded = self.context.stranded.lock();
+        match stranded.reserve(1, GFP_KERNEL) {
+            Ok(()) => drop(stranded.push_within_capacity(buffers)),
+            Err(_) => core::mem::forget(buffers),
+        }
+    }
+}
+
+impl Drop for Qp {
+    fn drop(&mut self) {
+        // SAFETY: It is ours. If the provider keeps it, it may still use the context.
+        unsafe {
+            if !kernel::warn_on!(sys::ib_destroy_qp_user(self.raw, null_mut()) != 0) {
+                ManuallyDrop::drop(&mut self.context);
+            }
+        }
+    }
+}
+
+/// A datagram queue pair's subscription to the packets of a group.
+pub struct Attachment {
+    qp: Arc<Qp>,
+    gid: sys::ib_gid,
+    lid: u16,
+}
+
+impl Attachment {
+    /// Subscribes.
+    pub fn new(qp: &Arc<Qp>, gid: Gid, lid: u16) -> Result<Self> {
+        let mut gid = sys::ib_gid { raw: gid };
+        // SAFETY: The queue pair is live, and the core checks the rest.
+        to_result(unsafe { sys::ib_attach_mcast(qp.raw, &mut gid, lid) })?;
+        let qp = qp.clone();
+        Ok(Self { qp, gid, lid })
+    }
+
+    /// The group's LID.
+    pub fn lid(&self) -> u16 {
+        self.lid
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        // SAFETY: The queue pair is live. If this fails, so will its destruction, which warns.
+        unsafe { sys::ib_detach_mcast(self.qp.raw, &mut self.gid, self.lid) };
+    }
+}
+
+/// A receive queue that many connections draw on.
+///
+/// # Invariants
+///
+/// It owns `raw`, a queue in `pd`.
+pub struct Srq {
+    pub(crate) raw: *mut sys::ib_srq,
+    pub(crate) size: Size,
+    pub(crate) pd: Arc<Pd>,
+    /// Buffers that were posted. Only destroying the queue takes them back from the HCA.
+    stranded: Pin<KBox<Mutex<Option<KBox<dyn Send>>>>>,
+}
+
+// SAFETY: The verbs on a shared queue may be called from any task, at once.
+unsafe impl Send for Srq {}
+// SAFETY: As above.
+unsafe impl Sync for Srq {}
+
+impl Srq {
+    /// An empty queue.
+    pub fn new(pd: &Arc<Pd>, size: Size) -> Result<Arc<Self>> {
+        let stranded = KBox::pin_init(new_mutex!(None), GFP_KERNEL)?;
+        let mut attr = sys::ib_srq_init_attr::default();
+        (attr.attr.max_wr, attr.attr.max_sge) = (size.depth, size.pieces);
+        // SAFETY: The domain is live, and a basic queue needs no more.
+        let raw = from_err_ptr(unsafe { sys::ib_create_srq(pd.as_raw(), &mut attr) })?;
+        let pd = pd.clone();
+        Ok(Arc::new(
+            Self {
+                raw,
+                size,
+                pd,
+                stranded,
+            },
+            GFP_KERNEL,
+        )?)
+    }
+
+    /// Keeps `buffers` until the queue has been destroyed.
+    pub(crate) fn keep(&self, buffers: KBox<dyn Send>) {
+        // Only a second ring on one queue finds the place taken.
+        core::mem::forget(self.stranded.lock().replace(buffers));
+    }
+}
+
+impl Drop for Srq {
+    fn drop(&mut self) {
+        // SAFETY: It is ours.
+        if kernel::warn_on!(unsafe { sys::ib_destroy_srq_user(self.raw, null_mut()) } != 0) {
+            core::mem::forget(self.stranded.lock().take());
+        }
+    }
+}
