@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The mode, and the MTU that goes with it.
+
+use crate::{control, interface::Interface, rx};
+use kernel::{prelude::*, sync::atomic::Relaxed};
+use net::{link::Refusal, Device, Level, Rtnl};
+use proto::{frame::MIN_MTU, text::Mode};
+
+/// The MTU to use when the administrator asks for `wanted`.
+pub(crate) fn choose_mtu(dev: &Interface, wanted: u32) -> Result<u32> {
+    let mut settings = dev.settings.lock();
+    match (settings.mode, rx::connected_mtu(&dev.port)) {
+        (Mode::Connected, Some(most)) if wanted <= most => Ok(wanted),
+        (Mode::Datagram, _) if (MIN_MTU..=dev.port.mtu).contains(&wanted) => {
+            settings.datagram_mtu = wanted;
+            Ok(wanted.min(settings.found.group_mtu))
+        }
+        _ => Err(EINVAL),
+    }
+}
+
+/// Sets an MTU of our own choice, which must not be remembered as the administrator's.
+fn impose_mtu(dev: &Device<Interface>, rtnl: &Rtnl, mtu: u32) {
+    let limit = dev.settings().datagram_mtu;
+    if let Err(error) = dev.set_mtu(rtnl, mtu.try_into().unwrap_or(u16::MAX)) {
+        dev.log(
+            Level::Warning,
+            format_args!("cannot set the MTU to {mtu}: {error:?}"),
+        );
+    }
+    dev.settings.lock().datagram_mtu = limit;
+}
+
+/// In datagram mode, makes the MTU as large as the group and the administrator allow.
+pub(crate) fn fit_mtu(dev: &Device<Interface>, rtnl: &Rtnl, group_mtu: u32) {
+    let settings = dev.settings();
+    if settings.mode == Mode::Datagram {
+        impose_mtu(dev, rtnl, settings.datagram_mtu.min(group_mtu));
+    }
+}
+
+/// The MTU that connected mode starts with, if the HCA can do it.
+pub(super) fn check_connected(port: &crate::hca::Port) -> Result<u32, Refusal> {
+    rx::connected_mtu(port).ok_or(Refusal(EINVAL, c"This HCA cannot do connected mode"))
+}
+
+/// Changes the mode, whether the link is up or down. The MTU never exceeds what can be sent.
+pub(super) fn set(dev: &Device<Interface>, rtnl: &Rtnl, mode: Mode) -> Result<(), Refusal> {
+    let switch = || {
+        dev.connected.store(mode == Mode::Connected, Relaxed);
+        control::run_now(dev, 0);
+    };
+    let settings = dev.settings();
+    match mode {
+        _ if mode == settings.mode => {}
+        Mode::Connected => {
+            let mtu = check_connected(&dev.port)?;
+            dev.settings.lock().mode = mode;
+            switch();
+            impose_mtu(dev, rtnl, mtu);
+        }
+        Mode::Datagram => {
+            let (mtu, group_mtu) = (dev.mtu(rtnl), settings.found.group_mtu);
+            let mut settings = dev.settings.lock();
+            settings.mode = mode;
+            settings.datagram_mtu = if mtu < group_mtu {
+                mtu.max(MIN_MTU)
+            } else {
+                dev.port.mtu
+            };
+            drop(settings);
+            fit_mtu(dev, rtnl, group_mtu);
+            switch();
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `ip link add ... type ipoib` and `ip link set ... type ipoib`.
+
+use super::{mode, set_umcast};
+use crate::interface::{Interface, Origin};
+use kernel::prelude::*;
+use net::{
+    link::{Link, Refusal, Request},
+    Blank, Device, Rtnl,
+};
+use proto::{
+    address::{LinkAddress, PKey},
+    text::Mode,
+};
+
+fn parse_mode(value: Option<u16>) -> Result<Option<Mode>, Refusal> {
+    match value {
+        None => Ok(None),
+        Some(0) => Ok(Some(Mode::Datagram)),
+        Some(1) => Ok(Some(Mode::Connected)),
+        Some(_) => Err(Refusal(
+            EINVAL,
+            c"The mode is neither datagram nor connected",
+        )),
+    }
+}
+
+fn explain(error: Error) -> Refusal {
+    let reason = match error {
+        _ if error == ENOSPC => c"The port has no room for another interface",
+        _ if error == ENOMEM => c"Out of memory, in the host or the HCA",
+        _ if error == EEXIST => c"The name is in use",
+        _ => c"Cannot make the link's queues or register it",
+    };
+    Refusal(error, reason)
+}
+
+impl Link for Interface {
+    const KIND: &'static CStr = c"ipoib";
+
+    fn create(
+        parent: &Device<Self>,
+        rtnl: &Rtnl,
+        blank: Blank<'_, Self>,
+        request @ [pkey, new_mode, _]: Request,
+    ) -> Result<(), Refusal> {
+        if parent.parent().is_some() {
+            return Err(Refusal(EINVAL, c"A child cannot have children"));
+        }
+        let inherited = parent.settings();
+        let pkey = pkey.map_or(inherited.shown.pkey, PKey::new);
+        if !pkey.is_valid() {
+            return Err(Refusal(EINVAL, c"P_Keys 0 and 0x8000 name no partition"));
+        }
+        if parse_mode(new_mode)? == Some(Mode::Connected) {
+            mode::check_connected(&parent.port)?;
+        }
+        let guid = LinkAddress::parse(&blank.address().map_err(explain)?)
+            .destination
+            .gid
+            .guid();
+        let guid = if guid.0 == 0 {
+            inherited.guid
+        } else {
+            Some(guid)
+        };
+        let origin = Origin::Netlink(parent.hold());
+        let dev =
+            Interface::create(&parent.port, rtnl, blank, origin, pkey, guid).map_err(explain)?;
+        Self::change(&dev, rtnl, request)
+    }
+
+    /// The P_Key is ignored: tools send back all that they read.
+    fn change(
+        dev: &Device<Self>,
+        rtnl: &Rtnl,
+        [_, new_mode, umcast]: Request,
+    ) -> Result<(), Refusal> {
+        if let Some(new_mode) = parse_mode(new_mode)? {
+            mode::set(dev, rtnl, new_mode)?;
+        }
+        if let Some(umcast) = umcast {
+            set_umcast(dev, umcast != 0);
+        }
+        Ok(())
+    }
+
+    fn describe(&self) -> [u16; 3] {
+        let settings = self.settings();
+        let connected = settings.mode == Mode::Connected;
+        [
+            settings.shown.pkey.get(),
+            connected.into(),
+            settings.umcast.into(),
+        ]
+    }
+}

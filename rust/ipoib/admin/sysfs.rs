@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The files under `/sys/class/net/<name>/`.
+
+use super::{children, mode, set_umcast};
+use crate::interface::Interface;
+use kernel::prelude::*;
+use net::sysfs::{File, Sysfs};
+use proto::text::{self, Mode};
+
+impl Sysfs for Interface {
+    const FILES: &'static [File<Self>] = &[
+        File {
+            name: c"pkey",
+            present: |_| true,
+            show: Some(|dev, out| writeln!(out, "{}", dev.settings().shown.pkey)),
+            store: None,
+        },
+        File {
+            name: c"mode",
+            present: |_| true,
+            show: Some(|dev, out| writeln!(out, "{}", dev.settings().mode.name())),
+            store: Some(|dev, rtnl, text| {
+                mode::set(dev, rtnl, Mode::parse(text).ok_or(EINVAL)?).map_err(|refusal| refusal.0)
+            }),
+        },
+        File {
+            name: c"umcast",
+            present: |_| true,
+            show: Some(|dev, out| writeln!(out, "{}", u8::from(dev.settings().umcast))),
+            store: Some(|dev, _, text| {
+                set_umcast(dev, text::number(text).ok_or(EINVAL)? != 0);
+                Ok(())
+            }),
+        },
+        File {
+            name: c"create_child",
+            present: |dev| dev.parent().is_none(),
+            show: None,
+            store: Some(children::create),
+        },
+        File {
+            name: c"delete_child",
+            present: |dev| dev.parent().is_none(),
+            show: None,
+            store: Some(children::delete),
+        },
+        File {
+            name: c"parent",
+            present: |dev| dev.parent().is_some(),
+            show: Some(|dev, out| match dev.parent() {
+                Some(parent) => writeln!(out, "{}", parent.name()),
+                None => Ok(()),
+            }),
+            store: None,
+        },
+    ];
+}

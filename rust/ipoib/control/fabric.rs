@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What an interface knows of the fabric: all that is bound to its LID and GID.
+
+use super::{groups::Groups, pass::Pass, peers::Peers, queues::Queues};
+use crate::{
+    rx::Own,
+    tx::{Medium, Report},
+};
+use proto::{
+    address::{Destination, Gid, PKey},
+    frame::HEADER_LEN,
+    link::Endpoint,
+    time::Time,
+};
+
+/// Sweeps in a row that find a destination unused before it is forgotten.
+const IDLE_SWEEPS: u8 = 2;
+
+/// As whom we speak to the subnet administrator.
+#[derive(Clone, Copy)]
+pub(super) struct Identity {
+    pub(super) gid: Gid,
+    pub(super) pkey: PKey,
+}
+
+/// How long a destination has been unused.
+#[derive(Default)]
+pub(super) struct Age(u8);
+
+impl Age {
+    /// Counts a sweep. If that makes it too old, removes its entry and returns true.
+    pub(super) fn sweep(&mut self, pass: &Pass<'_>, key: &Destination) -> bool {
+        let expired = pass.tx(|tx| {
+            let used = tx
+                .entry(key)
+                .is_some_and(|entry| core::mem::take(&mut entry.used));
+            self.0 = if used { 0 } else { self.0.saturating_add(1) };
+            (self.0 >= IDLE_SWEEPS).then(|| tx.forget(pass.dev, key))
+        });
+        expired.flatten().is_some()
+    }
+}
+
+pub(super) struct Fabric {
+    pub(super) peers: Peers,
+    pub(super) groups: Groups,
+    own: Own,
+    sweep_ms: u32,
+    sweep_at: Time,
+}
+
+impl Fabric {
+    /// `any_partition` says that the stack's multicast list may name a former partition.
+    pub(super) fn new(
+        pass: &Pass<'_>,
+        pkey: PKey,
+        endpoint: Endpoint,
+        lmc: u8,
+        any_partition: bool,
+    ) -> Self {
+        let identity = Identity {
+            gid: endpoint.gid,
+            pkey,
+        };
+        let sweep_ms = net::arp_sweep_ms().max(super::TICK_MS);
+        Self {
+            peers: Peers::new(identity),
+            groups: Groups::new(identity, any_partition),
+            own: Own {
+                endpoint,
+                lmc,
+                broadcast: Gid::broadcast(pkey),
+                mtu: 0,
+            },
+            sweep_ms,
+            sweep_at: pass.now.after(sweep_ms),
+        }
+    }
+
+    /// Leaves the groups and closes the connections.
+    pub(super) fn leave(self, pass: &Pass<'_>) {
+        pass.tx(|tx| tx.detach(pass.dev));
+        pass.rx(|rx| rx.own = None);
+        self.peers.close(pass);
+    }
+
+    /// Hands the data path's reports to those they concern. The bound keeps a flood of them from
+    /// holding up the rest of the pass.
+    fn take_reports(&mut self, pass: &Pass<'_>) {
+        for _ in 0..64 {
+            let mut reports: [Option<(Destination, Report)>; 16] = [None; 16];
+            let count = pass.tx(|tx| tx.take_reports(&mut reports));
+            for (key, report) in reports.into_iter().flatten() {
+                let known = match key.gid.is_multicast() {
+                    true => self.groups.report(pass, key.gid, report),
+                    false => self.peers.report(pass, key, report),
+                };
+                if known.is_err() {
+                    pass.tx(|tx| tx.forget(pass.dev, &key));
+                }
+            }
+            if count != Some(reports.len()) {
+                return;
+            }
+        }
+        pass.dev.waker.wake();
+    }
+
+    /// Returns whether the broadcast group has just been joined.
+    pub(super) fn tend(&mut self, pass: &mut Pass<'_>, queues: &mut Queues) -> bool {
+        let sweep = pass.now >= self.sweep_at;
+        if sweep {
+            self.sweep_at = pass.now.after(self.sweep_ms);
+        }
+        pass.wake_at(Some(self.sweep_at));
+        self.take_reports(pass);
+        let joined = self.groups.tend(pass, &queues.handles, sweep);
+        let Some(broadcast) = self.groups.broadcast() else {
+            return false;
+        };
+        if joined {
+            let mtu = broadcast
+                .mtu()
+                .unwrap_or(0)
+                .saturating_sub(HEADER_LEN as u32);
+            self.own.mtu = mtu.min(pass.dev.port.mtu);
+            let medium = Medium {
+                pkey: self.own.broadcast.partition(),
+                qkey: broadcast.qkey(),
+                mtu: self.own.mtu,
+            };
+            pass.change_settings(|settings| settings.found.group_mtu = medium.mtu);
+            pass.rx(|rx| rx.own = Some(self.own));
+            pass.tx(|tx| tx.medium = Some(medium));
+        }
+        self.peers
+            .tend(pass, queues, broadcast.traffic_class(), sweep);
+        joined
+    }
+}

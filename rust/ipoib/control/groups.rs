@@ -1,0 +1,365 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The multicast groups that an interface receives from or sends to.
+
+use super::{
+    event,
+    fabric::{Age, Identity},
+    pass::{failure, Complaint, Pass},
+};
+use crate::{
+    counters::Counter,
+    params,
+    tx::{table::Advice, Report},
+};
+use kernel::{prelude::*, rbtree::RBTree, sync::Arc};
+use net::Level;
+use proto::{
+    address::{Destination, Gid, Lid, LinkAddress, Qpn},
+    group::{self, Action, Event, Phase, Role},
+    rate::RateCode,
+    time::Failure,
+};
+use rdma::{
+    ah::Handles,
+    multicast::{Join, Membership, Record},
+    qp::Attachment,
+};
+
+/// The most groups that an interface receives from.
+const MAX_SUBSCRIPTIONS: usize = 4096;
+/// The most joins that it has out at once.
+const MAX_JOINS: usize = 32;
+
+#[derive(Default)]
+pub(super) struct Group {
+    pub(super) state: group::Group,
+    attachment: Option<Attachment>,
+    membership: Option<Membership>,
+    /// From the last join that succeeded.
+    pub(super) record: Option<Record>,
+    /// There while the transmit table has an entry for the group.
+    age: Option<Age>,
+    /// That entry must be brought up to date.
+    outdated: bool,
+    /// It was in the stack's list when that was last read.
+    listed: bool,
+}
+
+/// What a group needs to know of the others.
+struct Context<'a> {
+    identity: Identity,
+    /// The broadcast group's record, unless this is that group.
+    like: Option<&'a Record>,
+    /// How many more joins may be sent.
+    turns: usize,
+    complaint: &'a mut Complaint,
+    handles: &'a Arc<Handles>,
+}
+
+impl Group {
+    fn step(&mut self, pass: &Pass<'_>, gid: Gid, event: Event) -> Option<Role> {
+        let old = self.state;
+        let action = self.state.step(event, pass.now);
+        if self.state != old {
+            self.outdated = true;
+            pass.debug(
+                &params::MULTICAST_DEBUG,
+                format_args!("group {gid}: {:?}", self.state),
+            );
+        }
+        match action? {
+            Action::Join(role) => return Some(role),
+            Action::Leave => self.membership = None,
+        }
+        None
+    }
+
+    fn fail(&mut self, pass: &Pass<'_>, gid: Gid, context: &mut Context<'_>, why: Failure) {
+        if why != Failure::NotReady {
+            pass.dev.counters.bump(Counter::JoinFailures);
+        }
+        // A group with no listener is nothing to complain of.
+        if self.state.role() == Role::Full {
+            let which = if context.like.is_none() {
+                "broadcast"
+            } else {
+                "multicast"
+            };
+            context
+                .complaint
+                .make(pass, why, format_args!("join the {which} group {gid}"));
+        }
+        self.step(pass, gid, Event::Failed(why, kext::random_u32()));
+    }
+
+    /// Has the queue pair receive from a group that we have joined.
+    fn adopt(&mut self, pass: &Pass<'_>, gid: Gid, is_broadcast: bool, record: Record) -> Result {
+        if is_broadcast {
+            record.mtu().ok_or(EINVAL)?;
+            pass.dev.qp.set_qkey(record.qkey())?;
+        }
+        let attached = self.attachment.as_ref().map(Attachment::lid);
+        if self.state.role() == Role::Full && attached != Some(record.lid()) {
+            self.attachment = None;
+            self.attachment = Some(Attachment::new(&pass.dev.qp, gid.to_bytes(), record.lid())?);
+        }
+        self.record = Some(record);
+        Ok(())
+    }
+
+    /// Returns whether it has just been joined.
+    fn tend(&mut self, pass: &mut Pass<'_>, gid: Gid, context: &mut Context<'_>) -> bool {
+        let mut joined = false;
+        match self.membership.as_ref().and_then(Membership::news) {
+            None => {}
+            Some(Err(error)) if error == ENETRESET => drop(self.step(pass, gid, Event::Lost)),
+            Some(Err(error)) => self.fail(pass, gid, context, failure(error)),
+            Some(Ok(record)) => {
+                joined = self
+                    .adopt(pass, gid, context.like.is_none(), record)
+                    .is_ok();
+                if joined {
+                    context.complaint.withdraw();
+                    self.step(pass, gid, Event::Joined);
+                } else {
+                    self.fail(pass, gid, context, Failure::Local);
+                }
+            }
+        }
+        if pass.has(event::SURVEY) {
+            self.step(pass, gid, Event::Hurry);
+        }
+        self.step(pass, gid, Event::Tick);
+        if let Some(role) = (context.turns > 0)
+            .then(|| self.step(pass, gid, Event::Turn))
+            .flatten()
+        {
+            context.turns -= 1;
+            let join = Join {
+                group: gid.to_bytes(),
+                member: context.identity.gid.to_bytes(),
+                pkey: context.identity.pkey.get(),
+                state: role as u8,
+                like: context.like,
+            };
+            match Membership::new(&pass.dev.port.verbs, &join, pass.dev.waker.clone()) {
+                Ok(membership) => self.membership = Some(membership),
+                Err(_) => self.fail(pass, gid, context, Failure::Local),
+            }
+        }
+        pass.wake_at(self.state.deadline());
+        if core::mem::take(&mut self.outdated) && self.age.is_some() {
+            self.publish(pass, gid, context.handles);
+        }
+        joined
+    }
+
+    /// Tells the transmit path how to treat the group's packets. During a rejoin the old handle
+    /// stays, since the group usually keeps its LID.
+    fn publish(&mut self, pass: &Pass<'_>, gid: Gid, handles: &Arc<Handles>) {
+        let (key, phase) = (Destination::group(gid), self.state.phase());
+        let ah = self
+            .record
+            .filter(|_| phase == Phase::Member)
+            .map(|mut record| {
+                record.set_rate(pass.settings.rate.cap(RateCode(record.rate())).0);
+                Ok::<_, Error>((
+                    handles.for_group(&pass.dev.port.verbs, &record)?,
+                    Lid(record.lid().into()),
+                ))
+            });
+        let hold = self.state.holds_packets();
+        pass.tx(|tx| {
+            let Ok(ah) = ah.transpose() else {
+                // The next packet makes a new entry, and so a new attempt.
+                return tx.forget(pass.dev, &key);
+            };
+            if let Some(entry) = tx.entry(&key) {
+                entry.ah = ah.or(entry.ah.take().filter(|_| hold));
+                let report = phase == Phase::Idle;
+                entry.path = Advice { hold, report };
+            }
+            tx.release(&key);
+        });
+    }
+}
+
+pub(super) struct Groups {
+    pub(super) broadcast: Group,
+    pub(super) others: RBTree<Gid, Group>,
+    identity: Identity,
+    any_partition: bool,
+    /// The stack's list has changed since it was last read.
+    unread: bool,
+    complaints: [Complaint; 2],
+}
+
+impl Groups {
+    pub(super) fn new(identity: Identity, any_partition: bool) -> Self {
+        Self {
+            broadcast: Group::default(),
+            others: RBTree::new(),
+            identity,
+            any_partition,
+            unread: true,
+            complaints: Default::default(),
+        }
+    }
+
+    pub(super) fn broadcast_gid(&self) -> Gid {
+        Gid::broadcast(self.identity.pkey)
+    }
+
+    /// The broadcast group's record, from the first join on.
+    pub(super) fn broadcast(&self) -> Option<Record> {
+        self.broadcast.record
+    }
+
+    fn find_or_add(&mut self, gid: Gid) -> Result<&mut Group> {
+        if gid == self.broadcast_gid() {
+            return Ok(&mut self.broadcast);
+        }
+        if self.others.get(&gid).is_none() {
+            self.others
+                .try_create_and_insert(gid, Group::default(), GFP_KERNEL)?;
+        }
+        self.others.get_mut(&gid).ok_or(ENOENT)
+    }
+
+    pub(super) fn report(&mut self, pass: &Pass<'_>, gid: Gid, _: Report) -> Result {
+        let group = self.find_or_add(gid)?;
+        (group.age, group.outdated) = (Some(Age::default()), true);
+        group.step(pass, gid, Event::Traffic);
+        Ok(())
+    }
+
+    /// The groups in the stack's list that belong on this link.
+    fn listed(&self, pass: &Pass<'_>) -> Result<KVVec<Gid>> {
+        let pkey = self.identity.pkey;
+        let (mut count, mut listed) = (0usize, KVVec::new());
+        // The list is under a spinlock, so count first and allocate, until it has not grown.
+        loop {
+            listed.clear();
+            listed.reserve(
+                core::mem::take(&mut count).min(MAX_SUBSCRIPTIONS),
+                GFP_KERNEL,
+            )?;
+            pass.dev.for_each_multicast(|address| {
+                let Some(Destination { gid, qpn }) = address
+                    .first_chunk()
+                    .map(|a| LinkAddress::parse(a).destination)
+                else {
+                    return;
+                };
+                if qpn == Qpn::MULTICAST
+                    && gid.is_ipoib_group()
+                    && (self.any_partition || gid.partition() == pkey)
+                {
+                    count += 1;
+                    if count <= MAX_SUBSCRIPTIONS {
+                        let _ = listed.push_within_capacity(gid.in_partition(pkey));
+                    }
+                }
+            });
+            if listed.len() == count.min(MAX_SUBSCRIPTIONS) {
+                break;
+            }
+        }
+        if count > MAX_SUBSCRIPTIONS {
+            pass.dev.log(
+                Level::Warning,
+                format_args!("joining only {MAX_SUBSCRIPTIONS} multicast groups"),
+            );
+        }
+        Ok(listed)
+    }
+
+    fn follow_list(&mut self, pass: &Pass<'_>) -> Result {
+        self.others.values_mut().for_each(|group| group.listed = false);
+        for gid in self.listed(pass)? {
+            let theirs = pass.settings.umcast
+                && self.others.get(&gid).is_none()
+                && pass.dev.port.verbs.knows_group(gid.to_bytes());
+            if !theirs {
+                let group = self.find_or_add(gid)?;
+                group.listed = true;
+                group.step(pass, gid, Event::Subscribe);
+            }
+        }
+        self.retain(|gid, group| {
+            let stays = group.listed || group.state.role() != Role::Full;
+            if !stays {
+                pass.tx(|tx| tx.forget(pass.dev, &Destination::group(gid)));
+            }
+            stays
+        });
+        Ok(())
+    }
+
+    fn retain(&mut self, keep: impl FnMut(Gid, &mut Group) -> bool) {
+        super::retain(&mut self.others, keep);
+    }
+
+    /// Returns whether the broadcast group has just been joined.
+    pub(super) fn tend(
+        &mut self,
+        pass: &mut Pass<'_>,
+        handles: &Arc<Handles>,
+        sweep: bool,
+    ) -> bool {
+        self.unread |= pass.has(event::MULTICAST);
+        if self.unread {
+            self.unread = self.follow_list(pass).is_err();
+        }
+        if sweep {
+            self.retain(|gid, group| {
+                let expired = group
+                    .age
+                    .take_if(|age| age.sweep(pass, &Destination::group(gid)));
+                expired.is_none() || group.state.role() == Role::Full
+            });
+        }
+
+        let gid = self.broadcast_gid();
+        let [broadcast_complaint, complaint] = &mut self.complaints;
+        let mut context = Context {
+            identity: self.identity,
+            like: None,
+            turns: 1,
+            complaint: broadcast_complaint,
+            handles,
+        };
+        self.broadcast.step(pass, gid, Event::Subscribe);
+        let joined = self.broadcast.tend(pass, gid, &mut context);
+
+        // The others copy the broadcast group's parameters, so they wait for it.
+        let Some(like) = &self.broadcast.record else {
+            return joined;
+        };
+        let in_phase = |phase| {
+            self.others
+                .values()
+                .filter(move |group| group.state.phase() == phase)
+        };
+        let joining = in_phase(Phase::Joining).count();
+        let ready = self.broadcast.state.phase() == Phase::Member;
+        context.turns = if ready {
+            MAX_JOINS.saturating_sub(joining)
+        } else {
+            0
+        };
+        (context.like, context.complaint) = (Some(like), complaint);
+        let (mut waiting, mut joining) = (false, 0);
+        for (&gid, group) in self.others.iter_mut() {
+            group.tend(pass, gid, &mut context);
+            waiting |= group.state.phase() == Phase::Due;
+            joining += usize::from(group.state.phase() == Phase::Joining);
+        }
+        // Joins that ended in this pass have made room.
+        if ready && waiting && joining < MAX_JOINS {
+            pass.wake_at(Some(pass.now));
+        }
+        joined
+    }
+}

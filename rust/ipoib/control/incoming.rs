@@ -1,0 +1,282 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The connections on which peers send to us. An interface accepts them in either mode.
+
+use super::{outgoing::hello, pass::Pass, queues::ConnectedCq};
+use crate::{
+    counters::Counter,
+    params,
+    rx::{self, Sender},
+    tag,
+};
+use kernel::{prelude::*, rbtree::RBTreeNode, sync::Arc};
+use proto::{
+    address::{Destination, Gid, PKey},
+    handshake::{self, Hello},
+    inbound::{Action, Event, Inbound},
+};
+use rdma::{
+    cm::{Connection, Listener, Persistence, Rejection, Request},
+    qp::{Kind, Qp, Size, Srq},
+    recv::Queue,
+};
+
+/// The most connections that an interface accepts on a shared receive queue.
+const MAX_SHARING: u32 = 4096;
+/// The buffers of a connection that has its own: 4 MiB.
+const OWN_DEPTH: u32 = 64;
+/// The most requests that wait for a pass. The peer sends others again.
+const BACKLOG: usize = 128;
+
+/// Our receive queues are only ever empty until the next poll, so the peer is told to try again
+/// every 1.28 ms until they are not. If we hang, the peer's transmit watchdog ends its wait.
+const PERSISTENCE: Persistence = Persistence {
+    reply_timeout: 0,
+    confirm_timeout: 0,
+    message_retries: 0,
+    retries: 0,
+    rnr_retries: 7,
+    rnr_timer: 14,
+};
+
+/// How the buffers of connections are sized and counted.
+struct Sizes {
+    shared_depth: u32,
+    sharing: u32,
+    own_depth: u32,
+    owning: u32,
+}
+
+impl Sizes {
+    fn of(pass: &Pass<'_>) -> Self {
+        let (limits, share) = (&pass.dev.port.limits, ConnectedCq::share(pass));
+        let depth = params::size(&params::RECEIVE_QUEUE).min(share);
+        let own_depth = depth.min(OWN_DEPTH).min(limits.queue_depth);
+        Self {
+            shared_depth: depth.min(limits.shared_depth),
+            sharing: MAX_SHARING.min(share),
+            own_depth,
+            owning: params::size(&params::UNSHARED_CONNECTIONS)
+                .min(share.checked_div(own_depth).unwrap_or(0)),
+        }
+    }
+}
+
+struct Accepted {
+    state: Inbound,
+    peer: Destination,
+    connection: Option<Connection>,
+    qp: Arc<Qp>,
+}
+
+impl Accepted {
+    fn step(&mut self, pass: &Pass<'_>, shared: bool, event: Event) {
+        let Some(action) = self.state.step(event, shared, pass.now) else {
+            return;
+        };
+        pass.debug(
+            &params::DEBUG,
+            format_args!("connection from {}: {:?}", self.peer.gid, self.state),
+        );
+        self.connection = None;
+        // If either verb fails, the drain's deadline ends the connection.
+        match action {
+            Action::Flush => drop(self.qp.fail()),
+            Action::Mark => drop(self.qp.post_marker(tag::MARKER)),
+            Action::Destroy => drop(pass.rx(|rx| rx.connected.senders.remove_node(&self.qp.id()))),
+        }
+    }
+
+    fn tend(&mut self, pass: &mut Pass<'_>, shared: bool) {
+        let seen = pass.rx(|rx| {
+            let sender = rx.connected.senders.get_mut(&self.qp.id())?;
+            Some((
+                core::mem::take(&mut sender.active),
+                sender.failed,
+                sender.drained,
+            ))
+        });
+        let (active, failed, drained) = seen.flatten().unwrap_or_default();
+        let events = self.qp.events();
+        let ended =
+            failed || events.failed || self.connection.as_ref().is_some_and(Connection::has_ended);
+        for (happened, event) in [
+            (active, Event::Traffic),
+            (ended, Event::End),
+            (events.last_receive, Event::LastReceive),
+            (drained, Event::Drained),
+            (true, Event::Tick),
+        ] {
+            if happened {
+                self.step(pass, shared, event);
+            }
+        }
+        pass.wake_at(self.state.deadline());
+    }
+}
+
+pub(super) struct Incoming {
+    listener: Option<Listener>,
+    accepted: KVVec<Accepted>,
+    /// Made for the first connection, with its buffers.
+    srq: Option<Arc<Srq>>,
+    pkey: PKey,
+}
+
+impl Incoming {
+    pub(super) fn new(pass: &Pass<'_>, pkey: PKey) -> Result<Self> {
+        let (dev, service) = (pass.dev, handshake::service_id(pass.dev.qpn));
+        let listen = |_| Listener::new(dev.pd.device(), service, BACKLOG, dev.waker.clone());
+        Ok(Self {
+            listener: rx::connected_mtu(&dev.port).map(listen).transpose()?,
+            accepted: KVVec::new(),
+            srq: None,
+            pkey,
+        })
+    }
+
+    /// The most completions that incoming connections can have outstanding.
+    pub(super) fn completions(pass: &Pass<'_>) -> u32 {
+        match Sizes::of(pass) {
+            sizes @ Sizes {
+                shared_depth: 0, ..
+            } => (sizes.owning + 1) * sizes.own_depth,
+            sizes => sizes.shared_depth + sizes.sharing,
+        }
+    }
+
+    fn shared_queue(&mut self, pass: &Pass<'_>, depth: u32) -> Result<Arc<Srq>> {
+        if let Some(srq) = &self.srq {
+            return Ok(srq.clone());
+        }
+        let layout = rx::connected_layout(&pass.dev.port);
+        let pieces = layout.pieces();
+        let srq = Srq::new(&pass.dev.pd, Size { depth, pieces })?;
+        let queue = Queue::Shared(srq.clone());
+        let mut ring = Some(rx::ring(
+            pass.dev,
+            queue,
+            layout,
+            depth,
+            tag::CONNECTED_RECEIVE,
+        )?);
+        pass.rx(|rx| rx.connected.shared = ring.take());
+        Ok(self.srq.insert(srq).clone())
+    }
+
+    /// Makes a queue pair with buffers, and replies.
+    fn accept(
+        &mut self,
+        pass: &Pass<'_>,
+        cq: &mut ConnectedCq,
+        connection: &Connection,
+    ) -> Result<Arc<Qp>> {
+        let (dev, sizes) = (pass.dev, Sizes::of(pass));
+        let most = if sizes.shared_depth > 0 {
+            sizes.sharing
+        } else {
+            sizes.owning
+        };
+        if self.accepted.len() >= most as usize {
+            return Err(ENOSPC);
+        }
+        self.accepted.reserve(1, GFP_KERNEL)?;
+        let srq = (sizes.shared_depth > 0)
+            .then(|| self.shared_queue(pass, sizes.shared_depth))
+            .transpose()?;
+        let (layout, depth) = (rx::connected_layout(&dev.port), sizes.own_depth);
+        let pieces = layout.pieces();
+        let kind = srq
+            .as_ref()
+            .map_or(Kind::Connected(Size { depth, pieces }), Kind::Sharing);
+        // The one send is the marker.
+        let send = Size {
+            depth: 1,
+            pieces: 1,
+        };
+        let qp = Qp::new(&dev.pd, cq.get(pass)?, send, kind, dev.waker.clone())?;
+        connection.bind(&qp)?;
+        let own = || {
+            rx::ring(
+                dev,
+                Queue::Own(qp.clone()),
+                layout,
+                depth,
+                tag::CONNECTED_RECEIVE,
+            )
+        };
+        let sender = Sender {
+            ring: srq.is_none().then(own).transpose()?,
+            ..Sender::default()
+        };
+        let node = RBTreeNode::new(qp.id(), sender, GFP_KERNEL)?;
+        let data = hello(dev)?;
+        let mut node = Some(node);
+        drop(pass.rx(|rx| rx.connected.senders.insert(node.take()?)));
+        connection
+            .accept(&qp, data, &PERSISTENCE)
+            .inspect_err(|_| {
+                drop(pass.rx(|rx| rx.connected.senders.remove_node(&qp.id())));
+            })?;
+        Ok(qp)
+    }
+
+    fn answer(&mut self, pass: &Pass<'_>, cq: &mut ConnectedCq, request: Request) {
+        let (counters, connection) = (&pass.dev.counters, request.connection);
+        let ours = request.reliable
+            && request.port == pass.dev.port.verbs.number()
+            && PKey::new(request.pkey) == self.pkey;
+        let Some(hello) = Hello::parse(&request.data).filter(|_| ours) else {
+            counters.bump(Counter::ConnMalformed);
+            return connection.reject(Rejection::Invalid);
+        };
+        let peer = Destination {
+            gid: Gid::from_bytes(request.peer),
+            qpn: hello.qpn,
+        };
+        // A peer that asks again has given up its last connection, perhaps while it could not
+        // tell us.
+        self.end(pass, |accepted| accepted.peer == peer);
+        let Ok(qp) = self.accept(pass, cq, &connection) else {
+            counters.bump(Counter::ConnRefused);
+            return connection.reject(Rejection::NoRoom);
+        };
+        counters.bump(Counter::ConnAccepted);
+        // `accept` reserved the place.
+        let _ = self.accepted.push_within_capacity(Accepted {
+            state: Inbound::new(pass.now),
+            peer,
+            connection: Some(connection),
+            qp,
+        });
+    }
+
+    fn end(&mut self, pass: &Pass<'_>, chosen: impl Fn(&Accepted) -> bool) {
+        self.accepted.retain(|accepted| {
+            if chosen(accepted) {
+                accepted.step(pass, self.srq.is_some(), Event::End);
+            }
+            accepted.state != Inbound::Closed
+        });
+    }
+
+    pub(super) fn end_all(&mut self, pass: &Pass<'_>) {
+        self.end(pass, |_| true);
+    }
+
+    pub(super) fn tend(&mut self, pass: &mut Pass<'_>, cq: &mut ConnectedCq) {
+        self.accepted.retain(|accepted| {
+            accepted.tend(pass, self.srq.is_some());
+            accepted.state != Inbound::Closed
+        });
+        // Those that come meanwhile have woken the worker again.
+        for _ in 0..BACKLOG {
+            let Some(request) = self.listener.as_ref().and_then(Listener::next_request) else {
+                break;
+            };
+            self.answer(pass, cq, request);
+        }
+        let ignored = self.listener.as_ref().map_or(0, Listener::ignored);
+        pass.dev.counters.add(Counter::ConnRefused, ignored);
+    }
+}

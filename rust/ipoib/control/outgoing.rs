@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The connection on which we send to one peer.
+
+use super::{pass::Pass, queues::ConnectedCq};
+use crate::{
+    counters::Counter,
+    interface::Interface,
+    params, rx,
+    tx::{
+        self,
+        channel::{self, Channel},
+        table::Advice,
+    },
+};
+use kernel::{prelude::*, sync::Arc};
+use proto::{
+    address::Destination,
+    frame::MAX_MTU,
+    handshake::{self, Hello},
+    outbound::{Action, Event, Outbound, Phase},
+    text::Mode,
+    time::Progress,
+};
+use rdma::{
+    cm::{Connection, Persistence, PrivateData, Rejection},
+    path::Path,
+    qp::{Kind, Qp, Size},
+};
+
+/// Our requests ride out a lost packet or an empty receive queue, but not forever. The reply of
+/// `ib_ipoib` echoes `rnr_retries`, which so applies to our own sends.
+const PERSISTENCE: Persistence = Persistence {
+    reply_timeout: 18,
+    confirm_timeout: 20,
+    message_retries: 7,
+    retries: 6,
+    rnr_retries: 6,
+    rnr_timer: 0,
+};
+
+/// Our private data, in a request or a reply.
+pub(super) fn hello(dev: &Interface) -> Result<PrivateData> {
+    let mtu = rx::connected_mtu(&dev.port).ok_or(EOPNOTSUPP)?;
+    Ok(Hello { qpn: dev.qpn, mtu }.to_bytes())
+}
+
+fn depth(dev: &Interface) -> u32 {
+    channel::DEPTH.min(dev.port.limits.queue_depth)
+}
+
+struct Attempt {
+    connection: Connection,
+    qp: Arc<Qp>,
+    /// Its place in the transmit path, once it is open.
+    tag: Option<u16>,
+    progress: Progress,
+}
+
+impl Attempt {
+    fn request(
+        pass: &Pass<'_>,
+        key: Destination,
+        path: &Path,
+        cq: &mut ConnectedCq,
+    ) -> Result<Self> {
+        let dev = pass.dev;
+        let (send, kind) = (
+            tx::queue_size(&dev.port, depth(dev)),
+            Kind::Connected(Size::default()),
+        );
+        let qp = Qp::new(&dev.pd, cq.get(pass)?, send, kind, dev.waker.clone())?;
+        let service = handshake::service_id(key.qpn);
+        Ok(Self {
+            connection: Connection::request(
+                &qp,
+                path,
+                service,
+                hello(dev)?,
+                &PERSISTENCE,
+                dev.waker.clone(),
+            )?,
+            qp,
+            tag: None,
+            progress: Progress::default(),
+        })
+    }
+
+    fn establish(&mut self, pass: &Pass<'_>, reply: PrivateData) -> Result {
+        let Some(hello) = Hello::parse(&reply) else {
+            pass.dev.counters.bump(Counter::ConnMalformed);
+            self.connection.reject(Rejection::Invalid);
+            return Err(EPROTO);
+        };
+        let tag = pass
+            .tx(|tx| tx.channels.free_tag())
+            .flatten()
+            .ok_or(ENOSPC)?;
+        let channel = Channel::new(&self.qp, depth(pass.dev), tag, hello.mtu.min(MAX_MTU))?;
+        self.connection.bind(&self.qp)?;
+        self.connection.confirm(&self.qp)?;
+        let mut channel = Some(channel);
+        drop(pass.tx(|tx| tx.channels.replace(tag, channel.take())));
+        self.tag = Some(tag);
+        pass.dev.counters.bump(Counter::ConnOpened);
+        Ok(())
+    }
+
+    /// Returns whether it has just been established, or an error if it is over.
+    fn poll(&mut self, pass: &Pass<'_>) -> Result<bool> {
+        if self.connection.has_ended() || self.qp.events().failed {
+            return Err(ECONNRESET);
+        }
+        let Some(tag) = self.tag else {
+            let reply = self.connection.reply();
+            return reply.map_or(Ok(false), |reply| {
+                self.establish(pass, reply).map(|()| true)
+            });
+        };
+        let health = pass.tx(|tx| {
+            tx.channels
+                .get(tag)
+                .filter(|c| !c.is_dead())
+                .map(|c| c.ring.progress())
+        });
+        let (posted, completed) = health.flatten().ok_or(EIO)?;
+        if self.progress.stalled(posted, completed, pass.now) {
+            pass.dev.counters.bump(Counter::ConnStalled);
+            return Err(ETIMEDOUT);
+        }
+        Ok(false)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Outgoing {
+    state: Outbound,
+    attempt: Option<Attempt>,
+    changed: bool,
+}
+
+impl Outgoing {
+    /// Returns whether to send a request.
+    fn step(&mut self, pass: &Pass<'_>, key: Destination, event: Event) -> bool {
+        let old = self.state;
+        let action = self.state.step(event, pass.now);
+        if self.state != old {
+            self.changed = true;
+            pass.debug(
+                &params::DEBUG,
+                format_args!("connection to {}: {:?}", key.gid, self.state),
+            );
+        }
+        if let Some(attempt) = self.attempt.take_if(|_| action == Some(Action::Close)) {
+            let channel = pass.tx(|tx| {
+                // The backlog is routed again at once, by the advice of the new state.
+                if let Some(entry) = tx.entry(&key) {
+                    (entry.channel, entry.connection) = self.advice();
+                }
+                tx.close(pass.dev, attempt.tag?)
+            });
+            drop((attempt, channel));
+        }
+        action == Some(Action::Request)
+    }
+
+    fn fail(&mut self, pass: &Pass<'_>, key: Destination) {
+        pass.dev.counters.bump(Counter::ConnFailed);
+        self.step(pass, key, Event::Failed(kext::random_u32()));
+    }
+
+    /// There is a packet that a connection could carry.
+    pub(super) fn want(&mut self, pass: &Pass<'_>, key: Destination) {
+        self.step(pass, key, Event::Traffic);
+    }
+
+    /// Closes it, and forgets its failures.
+    pub(super) fn reset(&mut self, pass: &Pass<'_>, key: Destination) {
+        self.step(pass, key, Event::Disable);
+    }
+
+    pub(super) fn has_queue_pair(&self) -> bool {
+        self.attempt.is_some()
+    }
+
+    /// Whether [`Self::advice`] may have changed since the last call.
+    pub(super) fn take_change(&mut self) -> bool {
+        core::mem::take(&mut self.changed)
+    }
+
+    /// The channel to use, and what to do while there is none.
+    pub(super) fn advice(&self) -> (Option<u16>, Advice) {
+        let advice = Advice {
+            hold: self.state.holds_packets(),
+            report: self.state.phase() == Phase::Idle,
+        };
+        (
+            self.attempt.as_ref().and_then(|attempt| attempt.tag),
+            advice,
+        )
+    }
+
+    /// Takes one from `room` for a new connection. Returns whether one failed.
+    pub(super) fn tend(
+        &mut self,
+        pass: &mut Pass<'_>,
+        key: Destination,
+        path: Option<&Path>,
+        cq: &mut ConnectedCq,
+        room: &mut usize,
+    ) -> bool {
+        if pass.settings.mode == Mode::Datagram {
+            self.reset(pass, key);
+            return false;
+        }
+        let news = self
+            .attempt
+            .as_mut()
+            .map_or(Ok(false), |attempt| attempt.poll(pass));
+        match news {
+            Ok(true) => drop(self.step(pass, key, Event::Established)),
+            Ok(false) => {}
+            Err(_) => self.fail(pass, key),
+        }
+        self.step(pass, key, Event::Tick);
+        if let Some(path) = path.filter(|_| *room > 0 && self.step(pass, key, Event::Turn)) {
+            *room -= 1;
+            match Attempt::request(pass, key, path, cq) {
+                Ok(attempt) => self.attempt = Some(attempt),
+                Err(_) => self.fail(pass, key),
+            }
+        }
+        pass.wake_at(self.state.deadline());
+        news.is_err()
+    }
+}

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An interface's counters, and the totals that are made of them.
+
+use kernel::sync::atomic::{Atomic, Relaxed};
+use net::Statistics;
+
+macro_rules! counters {
+    ($($variant:ident $name:literal,)*) => {
+        /// `Documentation/configuration.md` says what each counts.
+        #[derive(Clone, Copy)]
+        pub(crate) enum Counter { $($variant,)* }
+
+        /// The names that `ethtool -S` shows. Scripts read them, so new ones go at the end.
+        pub(crate) const NAMES: &[&str] = &[$($name,)*];
+        const ALL: &[Counter] = &[$(Counter::$variant,)*];
+    };
+}
+
+counters! {
+    RxPackets "rx_packets",
+    TxPackets "tx_packets",
+    RxBytes "rx_bytes",
+    TxBytes "tx_bytes",
+    TxErrors "tx_errors",
+    RxDropped "rx_dropped",
+    TxDropped "tx_dropped",
+    Multicast "multicast",
+    RxRunt "rx_runt",
+    RxOversize "rx_oversize",
+    RxNoMemory "rx_no_memory",
+    RxFailed "rx_failed",
+    RxConnected "rx_connected",
+    TxUnknownType "tx_unknown_type",
+    TxMalformed "tx_malformed",
+    TxOversize "tx_oversize",
+    TxUnresolved "tx_unresolved",
+    TxBacklogFull "tx_backlog_full",
+    TxTableFull "tx_table_full",
+    TxLinkDown "tx_link_down",
+    TxMapFailed "tx_map_failed",
+    TxFailed "tx_failed",
+    TxConnected "tx_connected",
+    TxFallback "tx_fallback",
+    TxTimeouts "tx_timeouts",
+    PathQueries "path_queries",
+    PathFailures "path_failures",
+    JoinFailures "join_failures",
+    ConnOpened "conn_opened",
+    ConnAccepted "conn_accepted",
+    ConnFailed "conn_failed",
+    ConnStalled "conn_stalled",
+    ConnRefused "conn_refused",
+    ConnMalformed "conn_malformed",
+}
+
+/// The data path adds to these once for a batch of packets.
+pub(crate) struct Counters([Atomic<u64>; ALL.len()]);
+
+impl Counters {
+    pub(crate) fn new() -> Self {
+        Self(core::array::from_fn(|_| Atomic::new(0)))
+    }
+
+    #[inline]
+    pub(crate) fn add(&self, counter: Counter, amount: u32) {
+        if let (Some(value), 1..) = (self.0.get(counter as usize), amount) {
+            value.add(u64::from(amount), Relaxed);
+        }
+    }
+
+    pub(crate) fn bump(&self, counter: Counter) {
+        self.add(counter, 1);
+    }
+
+    pub(crate) fn get(&self, counter: Counter) -> u64 {
+        use Counter::*;
+
+        let parts: &[Counter] = match counter {
+            TxErrors => &[TxOversize, TxMapFailed, TxFailed],
+            RxDropped => &[RxRunt, RxOversize, RxNoMemory],
+            TxDropped => &[
+                TxUnknownType,
+                TxMalformed,
+                TxOversize,
+                TxUnresolved,
+                TxBacklogFull,
+                TxTableFull,
+                TxLinkDown,
+            ],
+            _ => &[counter],
+        };
+        let values = parts.iter().filter_map(|&part| self.0.get(part as usize));
+        values.fold(0, |sum, value| sum.wrapping_add(value.load(Relaxed)))
+    }
+
+    /// The counter named `NAMES[index]`.
+    pub(crate) fn by_index(&self, index: usize) -> u64 {
+        ALL.get(index).map_or(0, |&counter| self.get(counter))
+    }
+
+    pub(crate) fn summarise(&self, out: &mut Statistics) {
+        use Counter::*;
+
+        (out.rx_packets, out.rx_bytes) = (self.get(RxPackets), self.get(RxBytes));
+        (out.tx_packets, out.tx_bytes) = (self.get(TxPackets), self.get(TxBytes));
+        (out.rx_dropped, out.tx_dropped) = (self.get(RxDropped), self.get(TxDropped));
+        out.rx_length_errors = self.get(RxRunt).wrapping_add(self.get(RxOversize));
+        out.rx_errors = out.rx_length_errors.wrapping_add(self.get(RxFailed));
+        out.tx_errors = self.get(TxErrors);
+        out.multicast = self.get(Multicast);
+    }
+}

@@ -1,0 +1,219 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The completions of one poll: checking each packet, and giving it to the stack.
+
+use super::Own;
+use crate::{control::event, counters::Counter, interface::Interface};
+use kernel::prelude::*;
+use net::{
+    napi::Poll,
+    pool::Pool,
+    skb::{Arrival, Audience, Skb},
+    tx::Guard,
+    Device, Features,
+};
+use proto::{
+    address::{Lid, LinkAddress},
+    frame::{self, EtherType, Grh, LinkHeader, GRH_LEN, HEADER_LEN, LINK_HEADER_LEN},
+};
+use rdma::{
+    cq::{Completion, Status},
+    recv::{Received, RecvRing},
+};
+
+/// A payload up to this size is copied, and its page stays in the ring. A larger one gets this
+/// much room for the stack to pull its headers into.
+const COPY_BREAK: usize = 192;
+
+pub(super) struct Batch<'a, 'b> {
+    pub(super) dev: &'a Device<Interface>,
+    poll: &'a mut Poll<'b>,
+    /// Kept across a run of send completions, but never while the stack runs: it may transmit.
+    tx: Option<Guard<'a, Interface>>,
+    /// Receives seen, good or bad.
+    pub(super) work: u32,
+    packets: u32,
+    bytes: u32,
+    connected: u32,
+}
+
+impl<'a, 'b> Batch<'a, 'b> {
+    #[inline]
+    pub(super) fn new(dev: &'a Device<Interface>, poll: &'a mut Poll<'b>) -> Self {
+        Self {
+            dev,
+            poll,
+            tx: None,
+            work: 0,
+            packets: 0,
+            bytes: 0,
+            connected: 0,
+        }
+    }
+
+    #[inline]
+    pub(super) fn sent(&mut self, completion: Completion<'_>) {
+        if let Some((tx, _)) = self.tx.get_or_insert_with(|| self.dev.lock_tx()).get() {
+            tx.complete(self.dev, self.poll, completion);
+        }
+    }
+
+    #[inline]
+    fn unlock_tx(&mut self) {
+        if let Some((tx, queue)) = self.tx.take().as_mut().and_then(Guard::get) {
+            tx.settle(self.dev, queue);
+        }
+    }
+
+    /// The message behind a receive completion. A failure is counted.
+    #[inline]
+    fn message<'r>(
+        &mut self,
+        ring: &'r mut RecvRing<Pool>,
+        completion: Completion<'_>,
+    ) -> Option<Received<'r, Pool>> {
+        self.unlock_tx();
+        self.work += 1;
+        match completion.status() {
+            Status::Success | Status::Flushed => {}
+            Status::TooLong => self.dev.counters.bump(Counter::RxOversize),
+            Status::Failed => self.dev.counters.bump(Counter::RxFailed),
+        }
+        ring.complete(completion)
+    }
+
+    #[inline]
+    pub(super) fn datagram(
+        &mut self,
+        ring: &mut RecvRing<Pool>,
+        own: Option<&Own>,
+        completion: Completion<'_>,
+    ) {
+        let (dev, origin) = (self.dev, completion.origin());
+        if completion.status() == Status::Flushed {
+            dev.post(event::FLUSHED);
+        }
+        let (Some(message), Some(origin), Some(own)) =
+            (self.message(ring, completion), origin, own)
+        else {
+            return;
+        };
+        let Some(&header) = message.head().get(GRH_LEN..).and_then(<[u8]>::first_chunk) else {
+            return dev.counters.bump(Counter::RxRunt);
+        };
+        let mut audience = Audience::Host;
+        if let Some(grh) = origin.has_grh.then(|| Grh::parse(message.head())).flatten() {
+            if grh.destination.is_multicast() {
+                // The HCA may loop our own packets back. The stack has already done that.
+                let sender = (Lid(origin.lid), origin.qpn, grh.source.guid());
+                if sender == (own.endpoint.lid, dev.qpn.get(), own.endpoint.gid.guid()) {
+                    return;
+                }
+                audience = Audience::Broadcast;
+                if grh.destination != own.broadcast {
+                    audience = Audience::Multicast;
+                    dev.counters.bump(Counter::Multicast);
+                }
+            }
+        }
+        if let Some(peer) = frame::announced_sender(EtherType::parse(&header), message.peek()) {
+            if let Some((tx, _)) = dev.lock_tx().get() {
+                tx.heard(dev, peer, Lid(origin.lid), own.lmc);
+            }
+        }
+        let verified = origin.verified && dev.features().contains(Features::RX_CHECKSUM);
+        self.deliver(message, header, 0, own.mtu, audience, verified);
+    }
+
+    #[inline]
+    pub(super) fn connected(
+        &mut self,
+        ring: &mut RecvRing<Pool>,
+        mtu: u32,
+        completion: Completion<'_>,
+    ) {
+        let Some(message) = self.message(ring, completion) else {
+            return;
+        };
+        let Some(&header) = message.peek().first_chunk() else {
+            return self.dev.counters.bump(Counter::RxRunt);
+        };
+        if self.deliver(message, header, HEADER_LEN, mtu, Audience::Host, false) {
+            self.connected += 1;
+        }
+    }
+
+    /// Gives the stack the payload, which starts `skip` bytes into the message's pages.
+    #[inline(always)]
+    fn deliver(
+        &mut self,
+        message: Received<'_, Pool>,
+        header: [u8; HEADER_LEN],
+        skip: usize,
+        mtu: u32,
+        audience: Audience,
+        verified: bool,
+    ) -> bool {
+        let len = message.body_len().saturating_sub(skip) as u32;
+        let skb = match len {
+            0 => Err(Counter::RxRunt),
+            _ if len > mtu => Err(Counter::RxOversize),
+            _ => self
+                .build(message, header, skip)
+                .map_err(|_| Counter::RxNoMemory),
+        };
+        let Ok(skb) = skb.inspect_err(|&cause| self.dev.counters.bump(cause)) else {
+            return false;
+        };
+        self.packets += 1;
+        self.bytes = self.bytes.wrapping_add(len);
+        let arrival = Arrival {
+            protocol: EtherType::parse(&header).0,
+            audience,
+            verified,
+        };
+        self.poll.receive(skb, arrival);
+        true
+    }
+
+    #[inline(always)]
+    fn build(
+        &mut self,
+        mut message: Received<'_, Pool>,
+        header: [u8; HEADER_LEN],
+        skip: usize,
+    ) -> Result<Skb> {
+        let mut skb = self
+            .poll
+            .allocate((LINK_HEADER_LEN + COPY_BREAK) as u16)
+            .ok_or(ENOMEM)?;
+        // The wire carries no link address. GRO compares these bytes, so they are zero.
+        skb.append(&LinkHeader::build(&[0; LinkAddress::LEN], header))?;
+        if message.body_len() <= skip + COPY_BREAK {
+            skb.append(message.peek().get(skip..).unwrap_or_default())?;
+            return Ok(skb);
+        }
+        let mut start = skip as u32;
+        while let Some((page, end)) = message.take_page()? {
+            skb.append_page(page, core::mem::take(&mut start), end)?;
+        }
+        Ok(skb)
+    }
+
+    /// Adds the batch to the counters, and gives DIM a sample if `polls` counts them.
+    #[inline]
+    pub(super) fn finish(mut self, polls: Option<u16>) {
+        self.unlock_tx();
+        let counters = &self.dev.counters;
+        counters.add(Counter::RxPackets, self.packets);
+        counters.add(Counter::RxBytes, self.bytes);
+        counters.add(Counter::RxConnected, self.connected);
+        if let Some(polls) = polls {
+            self.poll.sample(
+                polls,
+                counters.get(Counter::RxPackets),
+                counters.get(Counter::RxBytes),
+            );
+        }
+    }
+}

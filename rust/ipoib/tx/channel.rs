@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The sending ends of connections.
+//!
+//! Each has its own ring, byte limit and backlog, and none stops the interface's queue or counts
+//! toward its byte queue limits. So a peer that stalls holds up only its own packets.
+
+use super::packet::Packet;
+use crate::{
+    counters::{Counter, Counters},
+    tag,
+};
+use kernel::{prelude::*, sync::Arc};
+use net::skb::{List, Skb};
+use rdma::{
+    cq::{Completion, Status},
+    qp::Qp,
+    send::{Plan, SendRing},
+};
+
+/// The requests in flight on one connection.
+pub(crate) const DEPTH: u32 = 128;
+const BYTES_IN_FLIGHT: u32 = 1 << 20;
+const BACKLOG_PACKETS: u32 = 1024;
+/// More than a TCP socket keeps below itself, so that one stream is slowed and never dropped.
+const BACKLOG_BYTES: u32 = 4 << 20;
+
+pub(crate) struct Channel {
+    pub(crate) ring: SendRing<Skb>,
+    /// The largest payload that the peer can receive.
+    pub(super) mtu: u32,
+    /// A send failed, which ends a connection.
+    failed: bool,
+    bytes_in_flight: u32,
+    pub(super) backlog: List,
+    backlog_bytes: u32,
+}
+
+impl Channel {
+    pub(crate) fn new(qp: &Arc<Qp>, depth: u32, tag: u16, mtu: u32) -> Result<KBox<Self>> {
+        let this = Self {
+            ring: SendRing::new(qp, depth, tag)?,
+            mtu,
+            failed: false,
+            bytes_in_flight: 0,
+            backlog: List::default(),
+            backlog_bytes: 0,
+        };
+        Ok(KBox::new(this, GFP_KERNEL)?)
+    }
+
+    pub(crate) fn is_dead(&self) -> bool {
+        self.failed || self.ring.is_broken()
+    }
+
+    #[inline]
+    fn can_take(&self, packet: &Packet, credit: u32) -> bool {
+        !self.is_dead()
+            && self.bytes_in_flight < BYTES_IN_FLIGHT
+            && packet.requests(None) <= self.ring.room().min(credit)
+    }
+
+    #[inline]
+    fn queue(&mut self, packet: Packet, credit: &mut u32) -> Result<(), Counter> {
+        let before = self.ring.in_flight();
+        self.bytes_in_flight += packet.queue(&mut self.ring, None)?.bytes;
+        *credit -= self.ring.in_flight() - before;
+        Ok(())
+    }
+
+    fn drain_backlog(&mut self, credit: &mut u32, counters: &Counters) {
+        while let Some(skb) = self.backlog.pop() {
+            let len = skb.len();
+            let result = match Packet::new(skb) {
+                Ok(packet) if self.can_take(&packet, *credit) => self.queue(packet, credit),
+                Ok(packet) if self.will_drain() => return self.backlog.push_front(packet.skb),
+                Ok(_) => Err(Counter::TxBacklogFull),
+                Err(cause) => Err(cause),
+            };
+            self.backlog_bytes -= len;
+            result.unwrap_or_else(|cause| counters.bump(cause));
+        }
+    }
+
+    /// Whether something will see to the backlog: a completion, or the connection's end.
+    fn will_drain(&self) -> bool {
+        self.ring.in_flight() > 0 || self.is_dead()
+    }
+}
+
+/// An interface's open connections, by tag.
+#[derive(Default)]
+pub(crate) struct Channels {
+    slots: KVVec<Option<KBox<Channel>>>,
+    /// How many more requests their completion queue has room for.
+    credit: u32,
+    /// The one whose chain waits to be posted.
+    pending: Option<u16>,
+    /// One has died, and the control plane has not been told.
+    casualty: bool,
+}
+
+impl Channels {
+    /// Room for connections that have at most `credit` requests in flight among them.
+    pub(crate) fn new(credit: u32) -> Result<Self> {
+        Ok(Self {
+            slots: kext::filled(tag::CHANNELS.into(), || None)?,
+            credit,
+            ..Self::default()
+        })
+    }
+
+    #[inline]
+    pub(crate) fn get(&mut self, tag: u16) -> Option<&mut Channel> {
+        self.slots.get_mut(usize::from(tag))?.as_deref_mut()
+    }
+
+    pub(crate) fn free_tag(&self) -> Option<u16> {
+        self.slots.iter().position(Option::is_none)?.try_into().ok()
+    }
+
+    /// Puts `channel` at `tag`, and returns what must be dropped outside the lock.
+    pub(crate) fn replace(
+        &mut self,
+        tag: u16,
+        channel: Option<KBox<Channel>>,
+    ) -> Option<KBox<Channel>> {
+        let Some(slot) = self.slots.get_mut(usize::from(tag)) else {
+            return channel;
+        };
+        core::mem::replace(slot, channel).inspect(|old| self.credit += old.ring.in_flight())
+    }
+
+    #[inline]
+    fn select(&mut self, tag: u16) -> Option<(&mut Channel, &mut u32)> {
+        if self.pending != Some(tag) {
+            self.post();
+            self.pending = Some(tag);
+        }
+        Some((
+            self.slots.get_mut(usize::from(tag))?.as_deref_mut()?,
+            &mut self.credit,
+        ))
+    }
+
+    #[inline]
+    pub(super) fn send(&mut self, tag: u16, packet: Packet) -> Result<(), Counter> {
+        let (channel, credit) = self.select(tag).ok_or(Counter::TxUnresolved)?;
+        if channel.backlog.is_empty() && channel.can_take(&packet, *credit) {
+            return channel.queue(packet, credit);
+        }
+        let full =
+            channel.backlog.len() >= BACKLOG_PACKETS || channel.backlog_bytes >= BACKLOG_BYTES;
+        if full || !channel.will_drain() {
+            return Err(Counter::TxBacklogFull);
+        }
+        channel.backlog_bytes += packet.skb.len();
+        channel.backlog.push(packet.skb);
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn complete(
+        &mut self,
+        completion: Completion<'_>,
+        counters: &Counters,
+        mut done: impl FnMut(Skb, Plan, bool),
+    ) {
+        let Some((channel, credit)) = self.select(completion.tag()) else {
+            return;
+        };
+        let (before, failed) = (
+            channel.ring.in_flight(),
+            completion.status() != Status::Success,
+        );
+        let ours = channel.ring.complete(completion, |skb, plan, sent| {
+            channel.bytes_in_flight -= plan.bytes;
+            done(skb, plan, sent);
+        });
+        channel.failed |= ours && failed;
+        *credit += before - channel.ring.in_flight();
+        channel.drain_backlog(credit, counters);
+    }
+
+    #[inline]
+    fn post(&mut self) {
+        if let Some(channel) = self.pending.take().and_then(|tag| self.get(tag)) {
+            channel.ring.flush();
+            let dead = channel.is_dead();
+            self.casualty |= dead;
+        }
+    }
+
+    /// Posts what waits, and returns whether a connection has died.
+    #[inline]
+    pub(super) fn flush(&mut self) -> bool {
+        self.post();
+        core::mem::take(&mut self.casualty)
+    }
+}

@@ -1,0 +1,189 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Turning a packet into work requests: checksums, and segments without a socket buffer each.
+
+use crate::{counters::Counter, interface::Interface};
+use core::ops::Range;
+use kernel::{prelude::*, sync::atomic::Relaxed};
+use kext::dma::Source;
+use net::skb::Skb;
+use proto::{
+    address::LinkAddress,
+    frame::{LinkHeader, HEADER_LEN, LINK_HEADER_LEN},
+    segment::{Headers, Share},
+};
+use rdma::{
+    send::{Offload, Part, Plan, Recipient, SendRing},
+    Limits,
+};
+
+/// The most segments in one packet. A ring is at least this deep.
+pub(crate) const MAX_SEGMENTS: u16 = 64;
+/// The wire's header follows the destination's address, which stays behind.
+const WIRE_START: u32 = LinkAddress::LEN as u32;
+
+/// How a large packet is cut up.
+#[derive(Clone, Copy)]
+struct Cut {
+    headers: Headers,
+    size: u16,
+    /// Where the payload starts.
+    start: u32,
+    count: u32,
+}
+
+/// The packet's headers, if its unfinished checksum is the one that they describe.
+#[inline]
+fn headers_to_finish(skb: &Skb) -> Option<Headers> {
+    let (start, field) = skb.unfinished_checksum()?;
+    let (link, packet) = skb.head().split_first_chunk()?;
+    let headers = Headers::parse(LinkHeader::parse(link).protocol, packet)?;
+    (headers.checksum_place() == (start.wrapping_sub(LINK_HEADER_LEN), field)).then_some(headers)
+}
+
+impl Cut {
+    fn of(skb: &Skb) -> Option<Self> {
+        let (how, headers) = (skb.segmentation()?, headers_to_finish(skb)?);
+        let start = (LINK_HEADER_LEN + headers.size()) as u32;
+        let count = skb.len().checked_sub(start)?.div_ceil(how.size.into());
+        let sound = how.udp == headers.is_udp() && (1..=MAX_SEGMENTS.into()).contains(&count);
+        sound.then_some(Self {
+            headers,
+            size: how.size,
+            start,
+            count,
+        })
+    }
+
+    /// HCAs segment only TCP over IPv4, and only datagrams.
+    fn suits(&self, hca: &Limits) -> bool {
+        hca.checksum && hca.segmentation && self.headers.is_ipv4() && !self.headers.is_udp()
+    }
+
+    /// Writes the headers of segment `index`, and returns their length and the payload's place.
+    #[inline]
+    fn segment(&self, skb: &Skb, index: u32, prefix: &mut [u8]) -> Option<(usize, Range<u32>)> {
+        let offset = index * u32::from(self.size);
+        let from = self.start + offset;
+        let len = skb.len().checked_sub(from)?.min(self.size.into());
+        let original = skb.head().get(WIRE_START as usize..self.start as usize)?;
+        let prefix = prefix.get_mut(..original.len())?;
+        prefix.copy_from_slice(original);
+        let share = Share {
+            index: index as u16,
+            offset,
+            len: len as u16,
+            last: index + 1 == self.count,
+            sum: skb.sum(from, len),
+        };
+        self.headers.adapt(prefix.get_mut(HEADER_LEN..)?, share)?;
+        Some((original.len(), from..from + len))
+    }
+}
+
+/// Whether we can cut this packet up ourselves.
+pub(crate) fn can_segment(dev: &Interface, skb: &Skb) -> bool {
+    Cut::of(skb).is_some_and(|cut| {
+        let pieces = 1 + usize::from(skb.head().len() > cut.start as usize) + skb.fragments().len();
+        // A sum of pages that may still change would be wrong, so the stack must copy those,
+        // unless the HCA sums what it reads.
+        let in_hardware = cut.suits(&dev.port.limits) && !dev.connected.load(Relaxed);
+        pieces <= super::queue_size(&dev.port, 0).pieces as usize
+            && (in_hardware || !skb.is_volatile())
+    })
+}
+
+/// A packet that starts with a link header.
+pub(super) struct Packet {
+    pub(super) skb: Skb,
+    cut: Option<Cut>,
+}
+
+impl Packet {
+    #[inline]
+    pub(super) fn new(skb: Skb) -> Result<Self, Counter> {
+        let cut = match skb.segmentation() {
+            Some(_) => Some(Cut::of(&skb).ok_or(Counter::TxMalformed)?),
+            None => None,
+        };
+        Ok(Self { skb, cut })
+    }
+
+    /// The MTU that it needs.
+    #[inline]
+    pub(super) fn needs(&self) -> u32 {
+        let whole = self.skb.len();
+        let longest = self
+            .cut
+            .map_or(whole, |cut| whole.min(cut.start + u32::from(cut.size)));
+        longest.saturating_sub(LINK_HEADER_LEN as u32)
+    }
+
+    /// How many work requests it becomes. `hca` is given for a datagram.
+    #[inline]
+    pub(super) fn requests(&self, hca: Option<&Limits>) -> u32 {
+        match self.cut {
+            Some(cut) if !hca.is_some_and(|hca| cut.suits(hca)) => cut.count,
+            _ => 1,
+        }
+    }
+
+    /// Queues it on a ring that has room for its requests.
+    #[inline]
+    pub(super) fn queue(
+        self,
+        ring: &mut SendRing<Skb>,
+        datagram: Option<(Recipient<'_>, &Limits)>,
+    ) -> Result<Plan, Counter> {
+        let (to, hca) = datagram.unzip();
+        let mut plan = Plan {
+            requests: self.requests(hca),
+            start: WIRE_START,
+            packets: 1,
+            bytes: self.skb.len().saturating_sub(WIRE_START),
+        };
+        let Self { mut skb, cut } = self;
+        let checksummed = hca.is_some_and(|hca| hca.checksum)
+            && headers_to_finish(&skb).is_some_and(Headers::is_ipv4);
+        if let Some(cut) = cut {
+            (plan.start, plan.packets) = (cut.start, cut.count);
+            plan.bytes += (cut.count - 1) * (cut.start - WIRE_START);
+        } else {
+            if skb.fragments().len() >= ring.max_pieces() {
+                skb.linearize().map_err(|_| Counter::TxMapFailed)?;
+            }
+            if !checksummed {
+                skb.finish_checksum().map_err(|_| Counter::TxMalformed)?;
+            }
+        }
+        skb.timestamp();
+
+        let in_hardware = cut.zip(hca).is_some_and(|(cut, hca)| cut.suits(hca));
+        let queued = ring.send(skb, to, plan, |skb, index, prefix| {
+            let rest = (0, plan.start..skb.len());
+            let ((prefix, bytes), offload) = match cut {
+                None if checksummed => (rest, Offload::Checksum),
+                None => (rest, Offload::None),
+                Some(Cut { size, start, .. }) if in_hardware => {
+                    let headers = WIRE_START as usize..start as usize;
+                    (rest, Offload::Segment { headers, size })
+                }
+                // `Cut::of` and the MTU have ruled out every failure.
+                Some(cut) => (
+                    cut.segment(skb, index, prefix).unwrap_or_default(),
+                    Offload::None,
+                ),
+            };
+            Part {
+                prefix,
+                bytes,
+                offload,
+            }
+        });
+        match queued {
+            Ok(()) => Ok(plan),
+            Err(error) if error == ENOMEM => Err(Counter::TxMapFailed),
+            Err(_) => Err(Counter::TxFailed),
+        }
+    }
+}
