@@ -31,7 +31,7 @@ pub use queues::{Origin, Payload, Queues, ReceiveError, SendRequest, Status};
 pub use ring::Ring;
 pub use tables::{QpId, Statistics, MAX_DEVICES, MAX_QPS};
 
-use kernel::{fmt, prelude::*};
+use kernel::prelude::*;
 
 /// The behaviour of a set of adapters.
 ///
@@ -88,12 +88,4 @@ pub trait Provider: Send + Unpin + Sized + 'static {
 
     /// Does a bounded amount of work, after [`Queues::run_soon`] or [`Queues::run_after`].
     fn run(&mut self, queues: &mut Queues<'_, Self>);
-}
-
-/// Reports that a consumer broke a rule of the verbs, which hardware would punish silently.
-#[cold]
-#[inline]
-fn misuse(what: fmt::Arguments<'_>) {
-    pr_err!("misuse of the verbs: {}\n", what);
-    kernel::warn_on!(true);
 }

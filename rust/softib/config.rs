@@ -269,12 +269,13 @@ files! {
         3 srq: srq;
         4 max_sge: max_sge;
         5 max_srq_sge: max_srq_sge;
+        6 warn_on_misuse: warn_on_misuse;
     }
     others {
-        6 node_guid:
+        7 node_guid:
             Guid(dir.place.bus.with(|fabric, _| fabric.node_guid(dir.place.id))),
             dir.set(|settings| settings.node_guid = Some(value));
-        7 enable: Flag(dir.device.lock().is_some()), dir.enable(value);
+        8 enable: Flag(dir.device.lock().is_some()), dir.enable(value);
     }
 }
 

@@ -71,7 +71,7 @@ impl fmt::Display for Report {
             ($($field:ident)*) => { [$((stringify!($field), self.verbs.$field)),*] };
         }
         let verbs = named!(send_posts send_wrs recv_posts recv_wrs failed_posts completions
-            error_completions cq_polls cq_arms cq_events qp_events port_events last_ah_rate);
+            error_completions cq_polls cq_arms cq_events qp_events port_events misuses last_ah_rate);
         let live = named!(live_pd live_cq live_ud_qp live_rc_qp live_srq live_ah);
         let live = live.into_iter().chain([("live_mcast", self.attachments)]);
         let total = live.clone().fold(0u64, |sum, (_, n)| sum.wrapping_add(n));

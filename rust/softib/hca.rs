@@ -67,6 +67,7 @@ pub(crate) struct Settings {
     pub(crate) link_layer: LinkLayer,
     pub(crate) dma: Dma,
     pub(crate) srq: Flag,
+    pub(crate) warn_on_misuse: Flag,
     /// The MAD layer sends with two entries.
     pub(crate) max_sge: Number<2, 64>,
     pub(crate) max_srq_sge: Number<1, 64>,
@@ -80,6 +81,7 @@ impl Default for Settings {
             link_layer: LinkLayer::default(),
             dma: Dma::default(),
             srq: Flag(true),
+            warn_on_misuse: Flag(true),
             max_sge: Number(32),
             max_srq_sge: Number(32),
         }
@@ -233,6 +235,7 @@ impl Fabric {
             ports: settings.ports.0 as u8,
             ethernet: settings.link_layer == LinkLayer::Ethernet,
             virtual_dma: settings.dma == Dma::Virtual,
+            warn_on_misuse: settings.warn_on_misuse.0,
             max_sge: settings.max_sge.0 as u8,
             max_srq_sge: settings.srq.0.then_some(settings.max_srq_sge.0 as u8),
             pkeys: PKEYS as u16,

@@ -32,6 +32,8 @@ pub struct DeviceAttr {
     pub ethernet: bool,
     /// Consumers give kernel addresses instead of mapping their buffers.
     pub virtual_dma: bool,
+    /// A consumer that breaks a rule causes a kernel warning, beside the count and the log line.
+    pub warn_on_misuse: bool,
     /// The most scatter-gather entries in a request on a QP.
     pub max_sge: u8,
     /// The most scatter-gather entries in a request on an SRQ, or `None` without SRQs.

@@ -4,20 +4,16 @@
 
 use super::{
     dma::{Parent, LOCAL_KEY},
-    misuse,
     objects::{AhObject, CqObject, PdObject, QpObject, SrqObject},
     tables::{self, DeviceId, QpId, Tables},
     Bus, DeviceAttr, Mad, Provider, Queues, MAX_CQ_DEPTH, MAX_QPS, MAX_QUEUE_DEPTH,
 };
-use core::{marker::PhantomData, ptr::NonNull};
+use core::{cell::Cell, marker::PhantomData, ptr::NonNull};
 use kernel::{
     bindings,
     error::{from_result, to_result},
     prelude::*,
-    sync::{
-        atomic::{Atomic, Relaxed},
-        Arc,
-    },
+    sync::Arc,
 };
 
 /// An object that the core allocates, zeroed, with room for our part after its own.
@@ -42,10 +38,18 @@ pub(super) struct Adapter<P: Provider> {
     pub(super) attr: DeviceAttr,
     pub(super) dma_offset: usize,
     /// The device was unregistered while objects were left, and those are no longer in the tables.
-    abandoned: Atomic<bool>,
+    /// Guarded by the bus's lock.
+    abandoned: Cell<bool>,
 }
 
 type DeviceObject<P> = Object<sys::ib_device, Adapter<P>>;
+
+/// Returns the `struct device` of a device, with which both views of its anonymous union start.
+#[inline]
+fn core_device(device: *mut sys::ib_device) -> *mut bindings::device {
+    let offset = core::mem::offset_of!(sys::ib_device, __bindgen_anon_1);
+    device.wrapping_byte_add(offset).cast()
+}
 
 impl<P: Provider> Adapter<P> {
     /// # Safety
@@ -60,7 +64,7 @@ impl<P: Provider> Adapter<P> {
     #[inline]
     pub(super) fn with<R>(&self, f: impl FnOnce(&mut P, &mut Tables<P>) -> Result<R>) -> Result<R> {
         self.bus.with(|provider, queues| {
-            if self.abandoned.load(Relaxed) {
+            if self.abandoned.get() {
                 return Err(ENODEV);
             }
             f(provider, queues.0)
@@ -75,8 +79,12 @@ impl<P: Provider> Adapter<P> {
     }
 
     /// Takes the objects that consumers leaked out of the tables, so that nothing touches them.
-    fn abandon(&self) {
-        self.abandoned.store(true, Relaxed);
+    fn abandon(&self, count: u64) {
+        self.bus.with(|_, Queues(tables)| {
+            self.abandoned.set(true);
+            let device = tables.device(self.id);
+            device.misuse(fmt!("{count} objects outlive their device"));
+        });
         // Each is freed outside the lock.
         while let Some(_qp) = self.bus.with(|provider, Queues(tables)| {
             let (index, _) = tables.qps.iter_mut().find(|(_, qp)| qp.device == self.id)?;
@@ -152,18 +160,16 @@ impl<P: Provider> Registration<P> {
         // SAFETY: The size covers a `struct ib_device`, and the initial namespace never goes.
         let raw = unsafe { sys::_ib_alloc_device(size, &raw mut sys::init_net) };
         let device = NonNull::new(raw).ok_or(ENOMEM)?;
-        // SAFETY: The allocation is a `DeviceObject<P>` that nothing else knows yet. The anonymous
-        // union of `struct ib_device` starts with its `struct device` in both views.
+        // SAFETY: The allocation is a `DeviceObject<P>` that nothing else knows yet.
         unsafe {
             DeviceObject::ours(raw).write(Adapter {
                 bus: bus.clone(),
                 id,
                 attr,
                 dma_offset,
-                abandoned: Atomic::new(false),
+                abandoned: Cell::new(false),
             });
-            let dev = (&raw mut (*raw).__bindgen_anon_1).cast::<bindings::device>();
-            (*dev).parent = parent.as_raw();
+            (*core_device(raw)).parent = parent.as_raw();
             (*raw).node_type = sys::RDMA_NODE_IB_CA as u8;
             (*raw).node_guid = attr.guid.to_be();
             (*raw).phys_port_cnt = attr.ports.into();
@@ -183,8 +189,14 @@ impl<P: Provider> Registration<P> {
             provider: PhantomData,
         };
 
-        this.numbered =
-            bus.with(|_, Queues(tables)| !core::mem::replace(&mut tables.device(id).taken, true));
+        this.numbered = bus.with(|_, Queues(tables)| {
+            let device = tables.device(id);
+            if device.taken {
+                return false;
+            }
+            (device.taken, device.warn_on_misuse) = (true, attr.warn_on_misuse);
+            true
+        });
         if !this.numbered {
             return Err(EBUSY);
         }
@@ -207,23 +219,23 @@ impl<P: Provider> Drop for Registration<P> {
             // SAFETY: The device is registered by the type invariant.
             unsafe { sys::ib_unregister_device(raw) };
         }
+        let mut leaked = 0;
         if self.numbered {
-            let leaked = bus.with(|_, Queues(tables)| tables.device(id).objects);
+            leaked = bus.with(|_, Queues(tables)| tables.device(id).objects);
             if leaked != 0 {
-                misuse(fmt!("{leaked} objects outlive their device"));
-                adapter.abandon();
+                adapter.abandon(leaked);
             }
             bus.with(|_, Queues(tables)| *tables.device(id) = tables::Device::default());
-            if leaked != 0 {
-                // They point at the device and its parent, so those must stay too.
-                // SAFETY: The parent is live.
-                unsafe { bindings::get_device(self.parent.as_raw()) };
-                return;
-            }
         }
-        // SAFETY: The device is unregistered and has no objects, so no verb can be called.
+        // SAFETY: The device is unregistered. Without objects no verb can be called, so our part can
+        // go. Leaked ones point at the device and its parent, whose memory therefore stays.
         unsafe {
-            DeviceObject::<P>::ours(raw).drop_in_place();
+            if leaked == 0 {
+                DeviceObject::<P>::ours(raw).drop_in_place();
+            } else {
+                bindings::get_device(core_device(raw));
+                bindings::get_device(self.parent.as_raw());
+            }
             sys::ib_dealloc_device(raw);
         }
     }
@@ -310,7 +322,7 @@ impl<P: Provider> Verbs<P> {
         out.vendor_id = attr.vendor;
         out.device_cap_flags = (sys::IB_DEVICE_RC_RNR_NAK_GEN
             | sys::IB_DEVICE_PORT_ACTIVE_EVENT
-            | sys::IB_DEVICE_SYS_IMAGE_GUID) as _;
+            | sys::IB_DEVICE_SYS_IMAGE_GUID) as u64;
         out.kernel_cap_flags = sys::IBK_LOCAL_DMA_LKEY.into();
         out.max_qp = MAX_QPS.into();
         out.max_cq = MAX_QPS.into();

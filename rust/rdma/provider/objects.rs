@@ -6,7 +6,6 @@
 
 use super::{
     device::{Adapter, Object, Verbs},
-    misuse,
     ring::Ring,
     tables::{
         add, Ah, Armed, Cq, DeviceId, PostedSend, Qp, QpId, ReceiveQueue, SendQueue, Srq,
@@ -59,12 +58,6 @@ impl<P: Provider> Verbs<P> {
         pd: *mut sys::ib_pd,
         _: *mut sys::ib_udata,
     ) -> c_int {
-        // SAFETY: By the contract. The counter is an `atomic_t`, which nothing changes now.
-        let users = unsafe { (*pd).usecnt.counter };
-        if users != 0 {
-            misuse(fmt!("a PD is freed before {users} of its objects"));
-            return EBUSY.to_errno();
-        }
         // SAFETY: By the contract.
         unsafe { Self::count_pd(pd, -1) }
     }
@@ -74,8 +67,14 @@ impl<P: Provider> Verbs<P> {
         let adapter = unsafe { Adapter::<P>::of((*pd).device) };
         from_result(|| {
             adapter.with(|_, tables| {
-                // SAFETY: Our part starts as false, and the lock is held.
-                let management = unsafe { *PdObject::ours(pd) };
+                // SAFETY: Our part starts as false, and the lock is held. Nothing makes objects in a
+                // PD while it comes or goes, so their count is stable.
+                let (management, users) = unsafe { (*PdObject::ours(pd), (*pd).usecnt.counter) };
+                if users != 0 {
+                    let device = tables.device(adapter.id);
+                    device.misuse(fmt!("a PD is freed before {users} of its objects"));
+                    return Err(EBUSY);
+                }
                 tables.count(adapter.id, change, management, |live| &mut live.live_pd);
                 Ok(0)
             })
@@ -130,7 +129,8 @@ impl<P: Provider> Verbs<P> {
                 // SAFETY: The handle and its PD are live, and the lock is held.
                 let (users, management) = unsafe { ((*ours).users, *PdObject::ours((*ah).pd)) };
                 if users != 0 {
-                    misuse(fmt!("an address handle is destroyed under {users} sends"));
+                    let device = tables.device(adapter.id);
+                    device.misuse(fmt!("an address handle is destroyed under {users} sends"));
                     for (_, qp) in tables.qps.iter_mut() {
                         qp.send.requests.retain(|send| {
                             if send.ah == NonNull::new(ours) {

@@ -7,7 +7,6 @@
 use super::{
     device::{Adapter, Verbs},
     dma::{Segment, LOCAL_KEY},
-    misuse,
     objects::{AhObject, CqObject, SrqObject},
     ring::Ring,
     tables::{add, Armed, Completion, PostedReceive, PostedSend, Qp, ReceiveQueue, Tables},
@@ -15,6 +14,9 @@ use super::{
 };
 use core::ptr::NonNull;
 use kernel::{error::from_result, prelude::*};
+
+/// The error of a datagram without a usable address handle, and of nothing else.
+const BAD_HANDLE: Error = EFAULT;
 
 /// What a scatter-gather list amounts to.
 struct Buffer {
@@ -105,8 +107,7 @@ impl<P: Provider> Verbs<P> {
             // Drivers of hardware read the handle while posting, whatever the state of the QP.
             // SAFETY: A handle that is given is live, and so is the QP.
             if datagram.ah.is_null() || unsafe { (*datagram.ah).pd != (*qp.raw).pd } {
-                misuse(fmt!("a datagram has no address handle of its QP's PD"));
-                return Err(EINVAL);
+                return Err(BAD_HANDLE);
             }
             send.ah = NonNull::new(AhObject::ours(datagram.ah));
             send.qpn = datagram.remote_qpn;
@@ -166,6 +167,10 @@ impl<P: Provider> Verbs<P> {
             add(&mut statistics.send_posts, 1);
             add(&mut statistics.send_wrs, taken);
             add(&mut statistics.failed_posts, outcome.is_err().into());
+            if outcome == Err(BAD_HANDLE) {
+                let device = tables.device(adapter.id);
+                device.misuse(fmt!("a datagram has no address handle of its QP's PD"));
+            }
             if taken != 0 {
                 provider.doorbell(&mut Queues(tables), id);
             }
@@ -193,9 +198,9 @@ impl<P: Provider> Verbs<P> {
                     return Err(ENOMEM);
                 }
                 let (list, count, ring) = (request.sg_list, request.num_sge, &mut queue.segments);
+                let (max_sge, offset) = (queue.max_sge, adapter.dma_offset);
                 // SAFETY: The list belongs to the request.
-                let buffer =
-                    unsafe { append(ring, list, count, queue.max_sge, adapter.dma_offset) }?;
+                let buffer = unsafe { append(ring, list, count, max_sge, offset) }?;
                 // INVARIANT: The consumer gives up a receive's buffer until it completes.
                 queue.requests.push(PostedReceive {
                     // SAFETY: Both members of the union are plain bits.
@@ -264,7 +269,8 @@ impl<P: Provider> Verbs<P> {
             status: entry.status as u32,
             opcode: sys::IB_WC_SEND,
             qp,
-            ..Default::default()
+            // SAFETY: Zero is valid for every field. Unlike `default`, this is inlined.
+            ..unsafe { core::mem::zeroed() }
         };
         wc.__bindgen_anon_1.wr_id = entry.id;
         if entry.status != Status::Success {

@@ -4,12 +4,11 @@
 
 use super::{
     dma::Segment,
-    misuse,
     ring::{Ring, Table},
     Address, Origin, QpKind, Status,
 };
 use core::{marker::PhantomData, ptr::NonNull};
-use kernel::{prelude::*, time::Delta};
+use kernel::{fmt, prelude::*, time::Delta};
 
 /// The most devices on a bus.
 pub const MAX_DEVICES: usize = 16;
@@ -21,6 +20,9 @@ pub const MAX_QPS: u16 = 8192;
 ///
 /// Sends leave promptly, so a deep queue need not have room for its worst case.
 const MAX_SEND_SEGMENTS: usize = 16384;
+
+/// Further misuses of a device are only counted.
+const LOGGED_MISUSES: u64 = 10;
 
 /// Names a QP on a bus.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -63,6 +65,8 @@ pub struct Statistics {
     pub qp_events: u64,
     /// Events of ports.
     pub port_events: u64,
+    /// Rules of the verbs that were broken.
+    pub misuses: u64,
     /// The static rate code of the newest address handle.
     pub last_ah_rate: u64,
     /// Protection domains.
@@ -93,7 +97,21 @@ pub(super) struct Device {
     pub(super) registered: Option<NonNull<sys::ib_device>>,
     /// Every live object, the MAD layer's too.
     pub(super) objects: u64,
+    pub(super) warn_on_misuse: bool,
     pub(super) statistics: Statistics,
+}
+
+impl Device {
+    /// Reports that a consumer broke a rule of the verbs, which hardware would punish silently.
+    #[cold]
+    #[inline]
+    pub(super) fn misuse(&mut self, what: fmt::Arguments<'_>) {
+        add(&mut self.statistics.misuses, 1);
+        if self.statistics.misuses <= LOGGED_MISUSES {
+            pr_err!("misuse of the verbs: {}\n", what);
+            kernel::warn_on!(self.warn_on_misuse);
+        }
+    }
 }
 
 /// A device's number, which is below [`MAX_DEVICES`].
@@ -380,7 +398,9 @@ impl<P> Tables<P> {
         };
         if cq.overrun || !cq.entries.push(completion) {
             if !core::mem::replace(&mut cq.overrun, true) {
-                misuse(fmt!("overrun of a CQ of {} entries", cq.entries.len()));
+                let (device, depth) = (cq.device, cq.entries.len());
+                self.device(device)
+                    .misuse(fmt!("overrun of a CQ of {depth} entries"));
                 self.notices.push(Notice::Overrun(index));
             }
             return;
