@@ -25,7 +25,7 @@ _fabric_split() {
 
 # hca_add HCA [KEY=VALUE...]: plugs in an HCA with its cables in. A key of port_set applies to both
 # ports. Its own keys, defaults first: ports=1|2 dma=real|virtual srq=1|0 max_srq_sge=32 max_sge=32
-# link_layer=infiniband|ethernet node_guid=GUID (port N has the node's GUID plus N).
+# link_layer=infiniband|ethernet warn_on_misuse=1|0 node_guid=GUID (port N has that GUID plus N).
 hca_add() {
 	local hca=$1 dir=$FABRIC_CONFIG/$1 setting
 	shift
