@@ -53,12 +53,12 @@ pkeys_are_enforced()
 	defer sm_reload
 	sm_reload "$PARTITIONS" "Blue=0x12, ipoib: ALL=limited, $(port_guid h3)=full;"
 	for host in h1 h2 h3; do
-		on $host ip -batch - <<-EOF
+		on "$host" ip -batch - <<-EOF
 			link add link ib0 name blue type ipoib pkey 0x8012 mode datagram
 			address add 198.51.100.${host#h}/24 dev blue
 			link set blue up
 		EOF
-		defer on $host ip link del blue
+		defer on "$host" ip link del blue
 	done
 	wait_for pings h1 198.51.100.3
 	wait_for pings h2 198.51.100.3
@@ -87,7 +87,7 @@ empty_queue_gives_rnr_naks()
 	fault fault_rc_empty h2 600000
 	rises h1 rnr_naks_received is_lost h1 h2
 	fault_rc_empty h2 1
-	wait_for file_is $FABRIC_CONFIG/h2/port1/fault_rc_empty_ms 0
+	wait_for file_is "$FABRIC_CONFIG"/h2/port1/fault_rc_empty_ms 0
 	reaches h1 h2
 }
 
@@ -141,14 +141,14 @@ injected_bytes_arrive()
 	on h3 ip link add link ib0 name quiet type ipoib
 	defer on h3 ip link del quiet
 	on h3 ip link set quiet addrgenmode none up
-	wait_for file_is $SYSFS/h3/class/net/quiet/carrier 1
-	address=$(<$SYSFS/h3/class/net/quiet/address)
+	wait_for file_is "$SYSFS"/h3/class/net/quiet/carrier 1
+	address=$(<"$SYSFS"/h3/class/net/quiet/address)
 	address=${address//:/}
-	packets=$(<$SYSFS/h3/class/net/quiet/statistics/rx_packets)
-	bytes=$(<$SYSFS/h3/class/net/quiet/statistics/rx_bytes)
+	packets=$(<"$SYSFS"/h3/class/net/quiet/statistics/rx_packets)
+	bytes=$(<"$SYSFS"/h3/class/net/quiet/statistics/rx_bytes)
 	inject_ud h3 "0x${address:2:6}" 88b50000 2004
-	wait_for exceeds $SYSFS/h3/class/net/quiet/statistics/rx_packets "$packets"
-	exceeds $SYSFS/h3/class/net/quiet/statistics/rx_bytes $((bytes + 1999))
+	wait_for exceeds "$SYSFS"/h3/class/net/quiet/statistics/rx_packets "$packets"
+	exceeds "$SYSFS"/h3/class/net/quiet/statistics/rx_bytes $((bytes + 1999))
 }
 
 exceeds() { (($(<"$1") > $2)); }
@@ -170,7 +170,7 @@ hca_is_removed_under_traffic()
 	reaches h1 h3
 	flood_between h1 h3
 	hca_del h3
-	not test -e $SYSFS/h3/class/net/ib0
+	not test -e "$SYSFS"/h3/class/net/ib0
 }
 
 add_cases datagrams_arrive

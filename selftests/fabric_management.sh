@@ -49,19 +49,19 @@ ibnetdiscover_finds_every_link()
 
 smpquery_works_by_lid_and_by_directed_route()
 {
-	local lid=$(($(<$PORT/lid)))
+	local lid=$(($(<"$PORT"/lid)))
 
-	expect_in "$(smp nodedesc $lid)" h1
+	expect_in "$(smp nodedesc "$lid")" h1
 	expect_in "$(smp --Direct nodeinfo 0,1,4)" $'PortGuid:0x0002c90300a1b2c2'
 	expect_in "$(smp --Guid switchinfo 0x0200000000000100)" McastFdbCap:4096
-	expect_error "failed" smp sl2vl $lid
+	expect_error "failed" smp sl2vl "$lid"
 }
 
 saquery_finds_a_path()
 {
 	local path
 
-	path=$(sa --src-to-dst "$(($(<$PORT/lid))):$(($(<"${PORT%1}2/lid")))")
+	path=$(sa --src-to-dst "$(($(<"$PORT"/lid))):$(($(<"${PORT%1}2/lid")))")
 	# 4096 bytes and 100 Gb/s, each with the selector "exactly".
 	expect_in "${path//./}" $'mtu0x85\n\t\trate0x90'
 }
@@ -71,20 +71,20 @@ link_runs_at()
 {
 	defer replug width=4x speed=edr cap_mask=auto
 	replug "${@:2}"
-	expect_eq "$(<$PORT/rate)" "$1"
-	expect_in "$(ibnetdiscover --Ca sm --timeout 5000)" "\"h1\" lid $(($(<$PORT/lid))) ${2#*=}${3#*=}"
+	expect_eq "$(<"$PORT"/rate)" "$1"
+	expect_in "$(ibnetdiscover --Ca sm --timeout 5000)" "\"h1\" lid $(($(<"$PORT"/lid))) ${2#*=}${3#*=}"
 }
 
 settings_wait_for_a_replug()
 {
 	defer replug speed=edr mtu=4096
 	port_set h1 speed=sdr mtu=1024
-	expect_eq "$(<$PORT/rate)" "100 Gb/sec (4X EDR)"
+	expect_eq "$(<"$PORT"/rate)" "100 Gb/sec (4X EDR)"
 	cable_pull h1
-	expect_eq "$(<$PORT/state)" "1: DOWN"
+	expect_eq "$(<"$PORT"/state)" "1: DOWN"
 	cable_plug h1
-	wait_for file_is $PORT/state "4: ACTIVE"
-	expect_eq "$(<$PORT/rate)" "10 Gb/sec (4X SDR)"
+	wait_for file_is "$PORT"/state "4: ACTIVE"
+	expect_eq "$(<"$PORT"/rate)" "10 Gb/sec (4X SDR)"
 	expect_in "$(smp --Direct portinfo 0,1,3 1)" NeighborMTU:1024
 }
 
@@ -100,7 +100,7 @@ partitions_reach_the_pkey_table()
 {
 	defer sm_reload
 	sm_reload "$PARTITIONS" "Blue=0x12: $(port_guid h1)=limited;"
-	wait_for file_is $PORT/pkeys/1 0x0012
+	wait_for file_is "$PORT"/pkeys/1 0x0012
 }
 
 sweep_without_a_change_raises_no_event()
@@ -125,17 +125,17 @@ ethernet_hca_stays_off_the_switch()
 {
 	hca_for_now roce link_layer=Ethernet
 	expect_eq "$(</sys/class/infiniband/roce/ports/1/link_layer)" Ethernet
-	expect_eq "$(<$FABRIC_CONFIG/roce/port1/state)" down
+	expect_eq "$(<"$FABRIC_CONFIG"/roce/port1/state)" down
 }
 
 hca_can_be_disabled_and_changed()
 {
 	hca_for_now h2
-	expect_error "busy" put $FABRIC_CONFIG/h2/ports 2
-	put $FABRIC_CONFIG/h2/enable no
+	expect_error "busy" put "$FABRIC_CONFIG"/h2/ports 2
+	put "$FABRIC_CONFIG"/h2/enable no
 	not test -e /sys/class/infiniband/h2
-	printf 2 >$FABRIC_CONFIG/h2/ports
-	put $FABRIC_CONFIG/h2/enable Y
+	printf 2 >"$FABRIC_CONFIG"/h2/ports
+	put "$FABRIC_CONFIG"/h2/enable Y
 	wait_for port_is_active h2:2
 }
 
@@ -143,8 +143,8 @@ bad_values_change_nothing()
 {
 	local dir=$FABRIC_CONFIG/spare setting before
 
-	mkdir $dir $dir/port1
-	defer hca_del_unfinished $dir
+	mkdir "$dir" "$dir"/port1
+	defer hca_del_unfinished "$dir"
 	for setting in ports={0,3,-1,two,99999999999999999999} dma=none srq={2,10} max_sge={1,65} \
 		node_guid={0,0x,xyz,0x10000000000000000} enable=maybe link_layer=' ' \
 		port1/{width=3x,speed=fast,mtu=1500,cap_mask=0x100000000,cap_mask2=10000} \
@@ -154,8 +154,8 @@ bad_values_change_nothing()
 		not put "$dir/${setting%%=*}" "${setting#*=}" || fail "took $setting"
 		expect_eq "$(<"$dir/${setting%%=*}")" "$before" "${setting%%=*}"
 	done
-	put $dir/node_guid "$(port_guid h1)"
-	expect_error "File exists" put $dir/enable 1
+	put "$dir"/node_guid "$(port_guid h1)"
+	expect_error "File exists" put "$dir"/enable 1
 }
 
 hca_del_unfinished() { rmdir "$1/port1" "$1"; }
@@ -164,15 +164,15 @@ bad_names_are_refused()
 {
 	expect_error "Invalid argument" mkdir "$FABRIC_CONFIG/ib%d"
 	expect_error "too long" mkdir "$FABRIC_CONFIG/$(printf 'x%.0s' {1..64})"
-	expect_error "Invalid argument" mkdir $FABRIC_CONFIG/h1/port3
+	expect_error "Invalid argument" mkdir "$FABRIC_CONFIG"/h1/port3
 }
 
 seventeenth_hca_is_refused()
 {
-	mkdir $FABRIC_CONFIG/spare{3..15}
-	defer rmdir $FABRIC_CONFIG/spare{3..15}
+	mkdir "$FABRIC_CONFIG"/spare{3..15}
+	defer rmdir "$FABRIC_CONFIG"/spare{3..15}
 	hca_for_now last ports=2
-	expect_error "No space left" mkdir $FABRIC_CONFIG/extra
+	expect_error "No space left" mkdir "$FABRIC_CONFIG"/extra
 	wait_for port_is_active last:2
 }
 
