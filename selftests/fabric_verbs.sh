@@ -35,7 +35,7 @@ verbs()
 		fabric_counter "${key% *}" "${key#* }" before
 		expected[$key]=$((before + ${expected[$key]}))
 	done
-	put $RUN "$name" || fail "$(dmesg -t | tail -n 5)"
+	put "$RUN" "$name" || fail "$(dmesg -t | tail -n 5)"
 	for key in "${!expected[@]}"; do
 		hca_count_is "${key% *}" "${key#* }" "${expected[$key]}" ||
 			fail "$key is not ${expected[$key]}"
