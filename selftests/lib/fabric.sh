@@ -89,27 +89,102 @@ cable_plug() { port_set "$@" cable=1; }
 # port_reregister PORT: raises the client-reregister event.
 port_reregister() { port_set "$1" reregister=1; }
 
+# Faults. None but those named for the SA or the CM touches the MAD layer's QPs. WHICH picks QPs:
+# ud, rc, all, one QPN (decimal or with 0x), or none, which ends the fault.
+
+# hca_set HCA KEY=VALUE...: writes to the files of an HCA.
+hca_set() { _fabric_write "$FABRIC_CONFIG/${1%%:*}" "${@:2}"; }
+
+# fault_hold_sends PORT WHICH: sends stay in the HCA. They flush if their QP is put in error.
+fault_hold_sends() { port_set "$1" "fault_hold_sends=$2"; }
+
+# fault_hold_completions HCA WHICH [MS]: sends leave, but each one's completion, even a flush,
+# reaches the CQ only after MS milliseconds, or when the fault ends. Counter: held_completions.
+fault_hold_completions() { hca_set "$1" "fault_hold_completions=$2 ${3:-}"; }
+
+# fault_silence HCA WHICH: no completion of either direction and no QP event until the fault ends.
+fault_silence() { hca_set "$1" "fault_silence=$2"; }
+
+# fault_lose_events HCA COUNT: the next COUNT completion events disarm their CQ but call no handler.
+# To lose the one at ring-full, hold completions, fill the ring, call this and end the hold.
+# Counter: lost_events.
+fault_lose_events() { hca_set "$1" "fault_lose_events=$2"; }
+
+# fault_hard_irq HCA 1|0: while any HCA has this, every handler is called in a hard interrupt.
+# Counter: hard_irq_events.
+fault_hard_irq() { hca_set "$1" "fault_hard_irq=$2"; }
+
+# fault_verb HCA VERB [N]: the Nth call of VERB from now fails, or every call. VERB is one of
+#   alloc_pd create_cq modify_cq create_srq create_qp modify_qp query_qp create_ah attach_mcast
+#   query_port post_send post_recv (on an SRQ too), or any, which counts all of those together;
+#   detach_mcast query_pkey query_gid;
+#   send_chain recv_chain: a post of two or more requests takes only the first half;
+#   none.
+# The counter failed_verbs rises with each failure, which ends a loop over N when it stays put.
+fault_verb() { hca_set "$1" "fault_verb=$2 ${3:-}"; }
+
+# fault_slow_pkey HCA MICROSECONDS: each P_Key query sleeps (at most 100000). Counter: pkey_queries.
+fault_slow_pkey() { hca_set "$1" "fault_slow_pkey_us=$2"; }
+
+# fault_send_error PORT WHICH [COUNT]: the next COUNT sends, or all, complete with an error, which
+# moves a UD QP to SQE and an RC QP to the error state. Counter: drop_fault.
+fault_send_error() { port_set "$1" "fault_send_error=$2 ${3:-}"; }
+
+# fault_drop_over PORT BYTES: packets that this port sends with a longer payload are lost; 0 ends it.
+fault_drop_over() { port_set "$1" "fault_drop_over=$2"; }
+
+# fault_corrupt PORT WHICH [COUNT]: the next COUNT messages of 256 bytes or more that this port
+# sends, or all, have their last byte changed after any checksum is made. Counter: corrupted.
+fault_corrupt() { port_set "$1" "fault_corrupt=$2 ${3:-}"; }
+
 # fault_rc_stall PORT 1|0: RC sends to this port neither complete nor fail until it is cleared.
 fault_rc_stall() { port_set "$1" "fault_rc_stall=$2"; }
 
 # fault_rc_empty PORT MS: for MS milliseconds, RC sends to this port get receiver-not-ready NAKs.
 fault_rc_empty() { port_set "$1" "fault_rc_empty_ms=$2"; }
 
-# fault_cm_req PORT drop|refuse|pass: the fate of connection requests that arrive at this port.
-fault_cm_req() { port_set "$1" "fault_cm_req=$2"; }
+# FATE is pass, drop, refuse, lose, duplicate, hold (until the fate changes) or "delay MS". For the
+# SA, drop and refuse strike the request, and the others its reply. For the CM, lose is drop.
+# Counters: drop_fault, mads_held, mads_duplicated.
 
-# fault_sa_join PORT drop|refuse|pass: the fate of the multicast joins that this port sends.
-fault_sa_join() { port_set "$1" "fault_sa_join=$2"; }
+# fault_sa_join PORT FATE: the multicast joins that this port sends.
+fault_sa_join() { port_set "$1" "fault_sa_join=${*:2}"; }
 
-# fault_sa_send_only PORT drop|refuse|pass: the same for its send-only full-member joins alone.
-fault_sa_send_only() { port_set "$1" "fault_sa_send_only=$2"; }
+# fault_sa_send_only PORT FATE: its send-only full-member joins alone.
+fault_sa_send_only() { port_set "$1" "fault_sa_send_only=${*:2}"; }
 
-# fault_sa_path PORT drop|refuse|pass: the fate of the path queries that this port sends.
-fault_sa_path() { port_set "$1" "fault_sa_path=$2"; }
+# fault_sa_leave PORT FATE: the multicast leaves that this port sends.
+fault_sa_leave() { port_set "$1" "fault_sa_leave=${*:2}"; }
 
-# fault_clear PORT: ends every fault of the port.
+# fault_sa_group PORT MGID|all: limits those three to one group, written as saquery or "ip maddr"
+# shows it. Set this first.
+fault_sa_group() { port_set "$1" "fault_sa_group=$2"; }
+
+# fault_sa_path PORT FATE: the path queries that this port sends.
+fault_sa_path() { port_set "$1" "fault_sa_path=${*:2}"; }
+
+# fault_sa PORT FATE: its joins, leaves and path queries.
+fault_sa() { port_set "$1" fault_sa_{join,leave,path}="${*:2}"; }
+
+# fault_cm PORT req|rep|rtu|rej|dreq|drep FATE: those CM messages, as they arrive at this port. Only
+# req and rep can be refused.
+fault_cm() { port_set "$1" "fault_cm_$2=${*:3}"; }
+
+# fault_cm_req PORT FATE: the connection requests that arrive at this port.
+fault_cm_req() { fault_cm "$1" req "${@:2}"; }
+
+# fault_clear PORT: ends every fault of the port and of its HCA, and releases what they held.
 fault_clear() {
 	port_set "$1" fault_rc_{stall,empty_ms}=0 fault_{cm_req,sa_join,sa_send_only,sa_path}=pass
+}
+
+# fault_clear_all: the same for every port in the fabric.
+fault_clear_all() {
+	local dir
+	for dir in "$FABRIC_CONFIG"/*/; do
+		dir=${dir%/}
+		[[ ! -d $dir ]] || { fault_clear "${dir##*/}:1" && fault_clear "${dir##*/}:2"; } || return
+	done
 }
 
 # inject_ud PORT QPN [HEX [LENGTH]]: a UD QP (QPN in decimal or with 0x) receives the bytes HEX,
