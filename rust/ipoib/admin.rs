@@ -3,6 +3,7 @@
 //! What an administrator can ask of an interface.
 
 pub(crate) mod children;
+pub(crate) mod debugfs;
 mod ethtool;
 pub(crate) mod mode;
 mod netlink;

@@ -7,6 +7,7 @@
 //! no event can be lost, be late, or fail for lack of memory. A pass never takes RTNL and never
 //! waits for the fabric, which is why `down` and `rmmod` return whatever the fabric does.
 
+pub(crate) mod dump;
 mod fabric;
 mod groups;
 mod incoming;

@@ -74,22 +74,24 @@ impl Port {
     }
 
     /// Its interfaces, children first. The one last returned may be unregistered meanwhile.
-    pub(crate) fn interfaces<'a>(
-        &'a self,
-        _: &'a Rtnl,
-    ) -> impl Iterator<Item = Ref<Interface>> + 'a {
+    pub(crate) fn interfaces(
+        self: Arc<Self>,
+        _: &Rtnl,
+    ) -> impl Iterator<Item = Ref<Interface>> + '_ {
         let count = self.members.lock().len();
         (0..count)
             .rev()
-            .filter_map(|index| Some(self.members.lock().get(index)?.dev.hold()))
+            .filter_map(move |index| Some(self.members.lock().get(index)?.dev.hold()))
     }
 
     /// Its children.
     pub(crate) fn children<'a>(
-        &'a self,
+        self: &Arc<Self>,
         rtnl: &'a Rtnl,
     ) -> impl Iterator<Item = Ref<Interface>> + 'a {
-        self.interfaces(rtnl).filter(|dev| dev.parent().is_some())
+        self.clone()
+            .interfaces(rtnl)
+            .filter(|dev| dev.parent().is_some())
     }
 
     /// The interface in the request's partition with its GID, or of several the one with its

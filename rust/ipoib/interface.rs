@@ -65,6 +65,9 @@ pub(crate) struct Interface {
     pub(crate) control: Mutex<Control>,
     #[pin]
     pub(crate) rx: SpinLockBh<Option<Rx>>,
+    /// Changed under RTNL.
+    #[pin]
+    pub(crate) debugfs: Mutex<Option<admin::debugfs::Files>>,
     pub(crate) events: Pending,
     /// Runs the control plane.
     pub(crate) waker: Waker,
@@ -155,6 +158,7 @@ impl Interface {
             settings <- new_spinlock!(settings),
             control <- new_mutex!(Control::new()),
             rx <- kext::new_spinlock_bh!(None),
+            debugfs <- new_mutex!(None),
             events: Pending::new(),
             waker,
             qpn,
@@ -230,6 +234,7 @@ impl Driver for Interface {
 
     fn uninit(&self, rtnl: &Rtnl) {
         self.port.delist(rtnl, self);
+        *self.debugfs.lock() = None;
     }
 
     #[inline]

@@ -21,6 +21,7 @@ mod upkeep;
 
 use interface::Interface;
 use kernel::{
+    debugfs::Dir,
     new_mutex,
     prelude::*,
     sync::{Arc, Mutex},
@@ -29,7 +30,7 @@ use kext::{
     sync::Waker,
     work::{Queue, Worker},
 };
-use net::{Family, FamilyRef};
+use net::{Family, FamilyRef, NameWatch};
 use rdma::client::Registration;
 
 module! {
@@ -50,12 +51,14 @@ struct Shared {
     /// Runs the control planes. File systems write back over these links.
     queue: Arc<Queue>,
     upkeep: Waker,
+    debugfs: Dir,
     family: FamilyRef<Interface>,
 }
 
 // Field order is teardown order.
 struct Module {
     _client: Registration<hca::Client>,
+    _names: NameWatch,
     _upkeep: Worker,
     _family: Family<Interface>,
 }
@@ -72,10 +75,14 @@ impl kernel::Module for Module {
         let upkeep = kext::new_worker!(&Queue::new(c"ipoib_rs_upkeep")?)?;
         let queue = Queue::for_reclaim(NAME)?;
         let (waker, member) = (upkeep.waker(), family.share());
+        // Whoever has the kind has the directory too.
+        let debugfs = Dir::new(if family.has_kind() { c"ipoib" } else { NAME });
+        let names = NameWatch::new::<Interface>(upkeep.waker())?;
         let shared = pin_init!(Shared {
             ports <- new_mutex!(KVec::new()),
             queue,
             upkeep: waker,
+            debugfs,
             family: member,
         });
         let shared = Arc::pin_init(shared, GFP_KERNEL)?;
@@ -90,6 +97,7 @@ impl kernel::Module for Module {
         }
         Ok(Self {
             _client: client,
+            _names: names,
             _upkeep: upkeep,
             _family: family,
         })

@@ -6,25 +6,51 @@
 //! leaves a note in the settings and wakes this job, which nothing under RTNL waits for.
 
 use crate::{
-    admin,
+    admin::{self, debugfs::Files},
     interface::{link_address, Interface},
     settings::Tie,
     Shared,
 };
 use kernel::sync::Arc;
 use kext::work::Job;
-use net::{Device, Level, Rtnl};
+use net::{Device, Level, Ref, Rtnl};
 use proto::address::LinkAddress;
 
 pub(crate) struct Upkeep(pub(crate) Arc<Shared>);
 
+impl Upkeep {
+    fn interfaces<'a>(&'a self, rtnl: &'a Rtnl) -> impl Iterator<Item = Ref<Interface>> + 'a {
+        let ports = (0..usize::MAX).map_while(|index| self.0.ports.lock().get(index).cloned());
+        ports.flat_map(|port| port.interfaces(rtnl))
+    }
+
+    /// Gives each interface debugfs files under its name, unless one in another namespace has it.
+    fn name_files(&self, rtnl: &Rtnl) {
+        for dev in self.interfaces(rtnl) {
+            dev.debugfs
+                .lock()
+                .take_if(|files| files.name.as_bytes() != dev.name().as_bytes());
+        }
+        for dev in self
+            .interfaces(rtnl)
+            .filter(|dev| dev.debugfs.lock().is_none())
+        {
+            let name = dev.name();
+            let has_name = |other: Ref<Interface>| {
+                other.name().as_bytes() == name.as_bytes() && other.debugfs.lock().is_some()
+            };
+            if !self.interfaces(rtnl).any(has_name) {
+                *dev.debugfs.lock() = Files::new(&self.0.debugfs, &dev).ok();
+            }
+        }
+    }
+}
+
 impl Job for Upkeep {
     fn run(&self) -> Option<u32> {
         let rtnl = Rtnl::lock();
-        let ports = (0..usize::MAX).map_while(|index| self.0.ports.lock().get(index).cloned());
-        for port in ports {
-            port.interfaces(&rtnl).for_each(|dev| tend(&dev, &rtnl));
-        }
+        self.interfaces(&rtnl).for_each(|dev| tend(&dev, &rtnl));
+        self.name_files(&rtnl);
         None
     }
 }

@@ -24,11 +24,9 @@ impl Target {
     ///
     /// `raw` is null or a live device.
     pub unsafe fn new(raw: *mut sys::device) -> Self {
-        Self {
-            raw,
-            // SAFETY: The caller says that it is live.
-            _held: (!raw.is_null()).then(|| unsafe { Device::get_device(raw.cast()) }),
-        }
+        // SAFETY: The caller says that it is live.
+        let _held = (!raw.is_null()).then(|| unsafe { Device::get_device(raw.cast()) });
+        Self { raw, _held }
     }
 
     /// The device, or null.

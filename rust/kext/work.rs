@@ -75,6 +75,9 @@ unsafe impl Send for Item {}
 unsafe impl Sync for Item {}
 
 impl Item {
+    /// # Safety
+    ///
+    /// Only the workqueue may call this, with the work of an `Item`.
     unsafe extern "C" fn run(work: *mut sys::work_struct) {
         // SAFETY: `work` is first in `delayed_work`, which is first in `Item`. The `Worker` keeps
         // the item alive until it has waited for this call.

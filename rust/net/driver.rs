@@ -158,6 +158,9 @@ impl<T: Driver> Ops<T> {
         ..Self::GUEST
     };
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn create_header(
         skb: *mut sys::sk_buff,
         _dev: *mut sys::net_device,
@@ -187,22 +190,34 @@ impl<T: Driver> Ops<T> {
         len.into()
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn uninit(dev: *mut sys::net_device) {
         // SAFETY: Runs under RTNL.
         unsafe { Private::<T>::of(dev).driver.uninit(Rtnl::held()) }
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn open(dev: *mut sys::net_device) -> c_int {
         // SAFETY: Runs under RTNL, on a registered device.
         errno(unsafe { T::open(Device::from_raw(dev), Rtnl::held()) })
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn stop(dev: *mut sys::net_device) -> c_int {
         // SAFETY: Runs under RTNL, on a registered device.
         unsafe { T::stop(Device::from_raw(dev), Rtnl::held()) };
         0
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn start_xmit(
         skb: *mut sys::sk_buff,
         dev: *mut sys::net_device,
@@ -220,6 +235,9 @@ impl<T: Driver> Ops<T> {
         sys::NETDEV_TX_OK
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn features_check(
         skb: *mut sys::sk_buff,
         dev: *mut sys::net_device,
@@ -238,16 +256,25 @@ impl<T: Driver> Ops<T> {
         features & !(sys::SYS_NETIF_F_GSO_MASK | sys::SYS_NETIF_F_CSUM_MASK)
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn tx_timeout(dev: *mut sys::net_device, _queue: c_uint) {
         // SAFETY: The data is in place.
         unsafe { Private::<T>::of(dev) }.driver.transmit_timed_out();
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn set_rx_mode(dev: *mut sys::net_device) {
         // SAFETY: The data is in place.
         unsafe { Private::<T>::of(dev) }.driver.multicast_changed();
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn change_mtu(dev: *mut sys::net_device, wanted: c_int) -> c_int {
         // SAFETY: Runs under RTNL, on a registered device. Readers of the field take no lock.
         errno(unsafe {
@@ -256,6 +283,9 @@ impl<T: Driver> Ops<T> {
         })
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn set_mac_address(dev: *mut sys::net_device, address: *mut c_void) -> c_int {
         // SAFETY: Runs under RTNL, on a registered device. `address` is a `sockaddr_storage`:
         // a family, then the address.
@@ -266,11 +296,17 @@ impl<T: Driver> Ops<T> {
         })
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_stats64(dev: *mut sys::net_device, statistics: *mut Statistics) {
         // SAFETY: The data is in place, and the caller lends a zeroed structure.
         unsafe { Private::<T>::of(dev).driver.statistics(&mut *statistics) }
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_iflink(dev: *const sys::net_device) -> c_int {
         // SAFETY: The data is in place, and both devices are live.
         unsafe {
@@ -285,13 +321,13 @@ impl<T: Driver> Ops<T> {
     /// The data of `dev` is in place.
     unsafe fn vf(dev: *mut sys::net_device, vf: c_int, request: VfRequest<'_>) -> c_int {
         // SAFETY: The caller vouches for it.
-        errno(
-            unsafe { Private::<T>::of(dev) }
-                .driver
-                .virtual_function(vf, request),
-        )
+        let private = unsafe { Private::<T>::of(dev) };
+        errno(private.driver.virtual_function(vf, request))
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn set_vf_link_state(
         dev: *mut sys::net_device,
         vf: c_int,
@@ -301,6 +337,9 @@ impl<T: Driver> Ops<T> {
         unsafe { Self::vf(dev, vf, VfRequest::SetLinkState(state)) }
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn set_vf_guid(
         dev: *mut sys::net_device,
         vf: c_int,
@@ -311,6 +350,9 @@ impl<T: Driver> Ops<T> {
         unsafe { Self::vf(dev, vf, VfRequest::SetGuid(guid, kind)) }
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_vf_guid(
         dev: *mut sys::net_device,
         vf: c_int,
@@ -321,6 +363,9 @@ impl<T: Driver> Ops<T> {
         unsafe { Self::vf(dev, vf, VfRequest::GetGuids(&mut *node, &mut *port)) }
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_vf_config(
         dev: *mut sys::net_device,
         vf: c_int,
@@ -330,6 +375,9 @@ impl<T: Driver> Ops<T> {
         unsafe { Self::vf(dev, vf, VfRequest::GetConfig(&mut *config)) }
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_vf_stats(
         dev: *mut sys::net_device,
         vf: c_int,

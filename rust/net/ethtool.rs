@@ -95,6 +95,9 @@ impl<T: Ethtool> Ops<T> {
         get_base_stats: Some(Self::get_base_stats),
     };
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_drvinfo(dev: *mut sys::net_device, info: *mut sys::ethtool_drvinfo) {
         // SAFETY: See the type.
         let (dev, info) = unsafe { (Device::<T>::from_raw(dev), &mut *info) };
@@ -103,6 +106,9 @@ impl<T: Ethtool> Ops<T> {
         fill(&mut info.bus_info, dev.bus());
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_link_ksettings(
         dev: *mut sys::net_device,
         settings: *mut sys::ethtool_link_ksettings,
@@ -120,6 +126,9 @@ impl<T: Ethtool> Ops<T> {
         0
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_sset_count(_dev: *mut sys::net_device, set: c_int) -> c_int {
         if set as u32 == sys::ETH_SS_STATS {
             T::COUNTERS.len() as c_int
@@ -128,6 +137,9 @@ impl<T: Ethtool> Ops<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_strings(_dev: *mut sys::net_device, set: u32, names: *mut u8) {
         if set == sys::ETH_SS_STATS {
             for (index, name) in T::COUNTERS.iter().enumerate() {
@@ -138,6 +150,9 @@ impl<T: Ethtool> Ops<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_ethtool_stats(
         dev: *mut sys::net_device,
         _request: *mut sys::ethtool_stats,
@@ -153,6 +168,9 @@ impl<T: Ethtool> Ops<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_ringparam(
         dev: *mut sys::net_device,
         ring: *mut sys::ethtool_ringparam,
@@ -165,6 +183,9 @@ impl<T: Ethtool> Ops<T> {
         (ring.tx_pending, ring.tx_max_pending) = (now.tx, most.tx);
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn set_ringparam(
         dev: *mut sys::net_device,
         ring: *mut sys::ethtool_ringparam,
@@ -179,24 +200,31 @@ impl<T: Ethtool> Ops<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_channels(_dev: *mut sys::net_device, now: *mut sys::ethtool_channels) {
         // SAFETY: See the type.
         unsafe { ((*now).max_combined, (*now).combined_count) = (1, 1) };
     }
 
     /// The core lets through only what is within the limits, and that is what we have.
+    ///
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn set_channels(
         _dev: *mut sys::net_device,
         new: *mut sys::ethtool_channels,
     ) -> c_int {
         // SAFETY: See the type.
-        errno(
-            (unsafe { (*new).combined_count } == 1)
-                .then_some(())
-                .ok_or(EINVAL),
-        )
+        let count = unsafe { (*new).combined_count };
+        errno((count == 1).then_some(()).ok_or(EINVAL))
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_coalesce(
         dev: *mut sys::net_device,
         out: *mut sys::ethtool_coalesce,
@@ -211,6 +239,9 @@ impl<T: Ethtool> Ops<T> {
         0
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn set_coalesce(
         dev: *mut sys::net_device,
         new: *mut sys::ethtool_coalesce,
@@ -241,6 +272,9 @@ impl<T: Ethtool> Ops<T> {
         totals
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_queue_stats_rx(
         dev: *mut sys::net_device,
         _queue: c_int,
@@ -251,6 +285,9 @@ impl<T: Ethtool> Ops<T> {
         (out.packets, out.bytes) = (totals.rx_packets, totals.rx_bytes);
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_queue_stats_tx(
         dev: *mut sys::net_device,
         _queue: c_int,
@@ -262,6 +299,10 @@ impl<T: Ethtool> Ops<T> {
     }
 
     /// The one queue pair carries everything, so nothing is left over.
+    ///
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_base_stats(
         _dev: *mut sys::net_device,
         rx: *mut sys::netdev_queue_stats_rx,

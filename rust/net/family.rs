@@ -95,6 +95,10 @@ impl<T: Driver> Private<T> {
     }
 
     /// Frees the data if it is still there, once nothing can call the driver.
+    ///
+    /// # Safety
+    ///
+    /// `dev` was allocated for this driver, and nothing else is using it.
     unsafe extern "C" fn destroy(dev: *mut sys::net_device) {
         // SAFETY: The slot is null or came from `KBox::into_raw`, and is cleared here.
         unsafe {
@@ -122,6 +126,10 @@ impl<T: Driver> Clone for FamilyRef<T> {
 pub(crate) const PRIVATE_SIZE: usize = size_of::<*mut ()>();
 
 /// Fills in what the core checks a creation request against.
+///
+/// # Safety
+///
+/// `dev` was allocated for this driver, and nothing else is using it.
 pub(crate) unsafe extern "C" fn prepare<T: Driver>(dev: *mut sys::net_device) {
     const { assert!(size_of::<T::Address>() <= 32) };
     // SAFETY: The core passes a new device that nothing else sees.

@@ -153,6 +153,9 @@ impl<T: Link> Ops<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only rtnetlink may call this, as the type describes.
     unsafe extern "C" fn newlink(
         dev: *mut sys::net_device,
         params: *mut sys::rtnl_newlink_params,
@@ -178,6 +181,9 @@ impl<T: Link> Ops<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only rtnetlink may call this, as the type describes.
     unsafe extern "C" fn changelink(
         dev: *mut sys::net_device,
         _tb: *mut *mut sys::nlattr,
@@ -192,6 +198,10 @@ impl<T: Link> Ops<T> {
     }
 
     /// A device that sits on hardware goes only with that hardware.
+    ///
+    /// # Safety
+    ///
+    /// Only rtnetlink may call this, as the type describes.
     unsafe extern "C" fn dellink(dev: *mut sys::net_device, list: *mut sys::list_head) {
         // SAFETY: The device is registered, and `list` is the caller's batch.
         unsafe {
@@ -201,11 +211,17 @@ impl<T: Link> Ops<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only rtnetlink may call this, as the type describes.
     unsafe extern "C" fn get_size(_dev: *const sys::net_device) -> usize {
         // SAFETY: Only arithmetic.
         ATTRIBUTES * unsafe { sys::nla_total_size(size_of::<u16>() as c_int) } as usize
     }
 
+    /// # Safety
+    ///
+    /// Only rtnetlink may call this, as the type describes.
     unsafe extern "C" fn fill_info(skb: *mut sys::sk_buff, dev: *const sys::net_device) -> c_int {
         // SAFETY: The data is in place.
         let values = unsafe { Private::<T>::of(dev) }.driver.describe();

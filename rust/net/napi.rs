@@ -39,6 +39,9 @@ impl Wake for Inner {
 }
 
 impl Inner {
+    /// # Safety
+    ///
+    /// Only the core may call this, with the structure in an `Inner` that it was given for.
     unsafe extern "C" fn poll<T: Driver>(napi: *mut sys::napi_struct, budget: c_int) -> c_int {
         // With no budget nothing may be received, and sends complete in the same queue.
         if budget <= 0 {
@@ -57,6 +60,9 @@ impl Inner {
         done
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, with the structure in an `Inner` that it was given for.
     unsafe extern "C" fn advise(work: *mut sys::work_struct) {
         // SAFETY: The work is in the `dim` of an `Inner`, whose `Napi` waits for it. DIM leaves
         // its state alone until we set it going again.

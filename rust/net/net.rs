@@ -13,6 +13,7 @@ mod family;
 pub mod link;
 pub mod napi;
 pub mod pool;
+mod rename;
 mod rtnl;
 pub mod skb;
 pub mod sysfs;
@@ -22,6 +23,7 @@ pub mod upper;
 pub use device::{Device, Level, Name, Ref};
 pub use driver::{Driver, Features, Profile, Statistics};
 pub use family::{Blank, Family, FamilyRef, Setup};
+pub use rename::NameWatch;
 pub use rtnl::Rtnl;
 
 /// The milliseconds between sweeps of the ARP cache for idle entries.

@@ -107,6 +107,9 @@ impl<T: Driver> Files<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only sysfs may call this, for one of these files.
     unsafe extern "C" fn is_visible(
         kobject: *mut sys::kobject,
         attribute: *mut sys::attribute,
@@ -124,6 +127,9 @@ impl<T: Driver> Files<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only sysfs may call this, for one of these files.
     unsafe extern "C" fn show(
         dev: *mut sys::device,
         attribute: *mut sys::device_attribute,
@@ -142,6 +148,9 @@ impl<T: Driver> Files<T> {
         }
     }
 
+    /// # Safety
+    ///
+    /// Only sysfs may call this, for one of these files.
     unsafe extern "C" fn store(
         dev: *mut sys::device,
         attribute: *mut sys::device_attribute,

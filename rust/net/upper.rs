@@ -43,7 +43,11 @@ struct Search {
     owner: Option<AnyDevice>,
 }
 
-/// Records `dev` and ends the walk if it has the address. Runs under RCU, with a `Search`.
+/// Records `dev` and ends the walk if it has the address.
+///
+/// # Safety
+///
+/// RCU is held, `dev` is live under it, and `walk` carries a `Search`.
 unsafe extern "C" fn visit(dev: *mut sys::net_device, walk: *mut sys::netdev_nested_priv) -> c_int {
     // SAFETY: RCU keeps the device, its namespace and its IPv4 state, and the search is lent to us.
     unsafe {

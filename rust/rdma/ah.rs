@@ -163,7 +163,7 @@ impl Ah {
 impl Drop for Ah {
     fn drop(&mut self) {
         // SAFETY: The field is not used again.
-        self.handles
-            .retire(unsafe { ManuallyDrop::take(&mut self.node) });
+        let node = unsafe { ManuallyDrop::take(&mut self.node) };
+        self.handles.retire(node);
     }
 }

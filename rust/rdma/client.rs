@@ -88,6 +88,9 @@ impl<T: Client> Registration<T> {
         &self.0.client
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, for the registered client.
     unsafe extern "C" fn add(raw: *mut sys::ib_device) -> c_int {
         // SAFETY: While this client is registered, `STATE` is its state.
         let state = unsafe { &*STATE.load(Acquire).cast::<State<T>>() };
@@ -104,11 +107,17 @@ impl<T: Client> Registration<T> {
         })
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, for the registered client.
     unsafe extern "C" fn remove(_raw: *mut sys::ib_device, data: *mut c_void) {
         // SAFETY: `add` made it, and the core has waited for other callbacks that use it.
         drop(unsafe { KBox::from_raw(data.cast::<Attached<T>>()) });
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, for the registered client.
     unsafe extern "C" fn find_netdev(
         _raw: *mut sys::ib_device,
         port: u32,

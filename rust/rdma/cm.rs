@@ -64,15 +64,17 @@ impl Mailbox {
         )?)
     }
 
+    /// # Safety
+    ///
+    /// Only the CM may call this, for an id whose context is of this handler's type.
     unsafe extern "C" fn deliver(id: *mut sys::ib_cm_id, event: *const sys::ib_cm_event) -> c_int {
         // SAFETY: Destroying an id waits for this call, and its mailbox is freed after that.
         let (mailbox, event) = unsafe { (&*(*id).context.cast::<Self>(), &*event) };
         match event.event {
             sys::IB_CM_REP_RECEIVED => {
                 // SAFETY: A reply has 196 bytes of private data.
-                mailbox
-                    .reply
-                    .populate(unsafe { *event.private_data.cast() });
+                let data = unsafe { *event.private_data.cast() };
+                mailbox.reply.populate(data);
             }
             sys::IB_CM_REQ_ERROR
             | sys::IB_CM_REP_ERROR
@@ -304,6 +306,9 @@ impl Listener {
         Ok(Self(id))
     }
 
+    /// # Safety
+    ///
+    /// Only the CM may call this, for an id whose context is of this handler's type.
     unsafe extern "C" fn arrive(raw: *mut sys::ib_cm_id, event: *const sys::ib_cm_event) -> c_int {
         // SAFETY: A request's new id has the context of the listener, which the CM holds.
         let (backlog, event) = unsafe { (&*(*raw).context.cast::<Backlog>(), &*event) };

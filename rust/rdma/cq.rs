@@ -80,6 +80,9 @@ impl Cq {
         to_result(unsafe { sys::rdma_set_cq_moderation(self.raw, count, usecs) })
     }
 
+    /// # Safety
+    ///
+    /// `context` is the `Handler` of a live queue.
     unsafe extern "C" fn notify(_raw: *mut sys::ib_cq, context: *mut c_void) {
         // SAFETY: By the invariant.
         let handler = unsafe { &*context.cast::<Handler>() };
@@ -273,7 +276,7 @@ impl Completion<'_> {
     /// The sender, if this is the successful receive of a datagram.
     #[inline]
     pub fn origin(&self) -> Option<Origin> {
-        (self.status() == Status::Success).then(|| Origin {
+        (self.status() == Status::Success).then_some(Origin {
             lid: self.0.slid,
             qpn: self.0.src_qp,
             has_grh: self.0.wc_flags as u32 & sys::IB_WC_GRH != 0,

@@ -162,8 +162,8 @@ impl Pd {
     /// A domain that gives peers no access to memory. `owner` shows in `rdma resource`.
     pub fn new(device: &Device, owner: &'static CStr) -> Result<Arc<Self>> {
         // SAFETY: The device is live, and the name is static.
-        let raw =
-            from_err_ptr(unsafe { sys::__ib_alloc_pd(device.as_raw(), 0, owner.as_char_ptr()) })?;
+        let raw = unsafe { sys::__ib_alloc_pd(device.as_raw(), 0, owner.as_char_ptr()) };
+        let raw = from_err_ptr(raw)?;
         let device = device.clone();
         Ok(Arc::new(Self { raw, device }, GFP_KERNEL)?)
     }

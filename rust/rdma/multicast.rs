@@ -149,6 +149,9 @@ impl Membership {
         })
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, for a live `Membership`.
     unsafe extern "C" fn report(status: c_int, raw: *mut sys::ib_sa_multicast) -> c_int {
         // SAFETY: By the invariant; freeing a membership waits for this call.
         let (mailbox, record) = unsafe { (&*(*raw).context.cast::<Mailbox>(), (*raw).rec) };

@@ -112,6 +112,9 @@ impl Query {
         Ok(Self(mailbox))
     }
 
+    /// # Safety
+    ///
+    /// Only the SA client may call this, once for each query.
     unsafe extern "C" fn answered(
         status: c_int,
         record: *mut sys::sa_path_rec,

@@ -261,6 +261,9 @@ impl<T: Observer> Subscription<T> {
         Ok(Self(handler))
     }
 
+    /// # Safety
+    ///
+    /// Only the core may call this, for a registered `Handler`.
     unsafe extern "C" fn deliver(raw: *mut sys::ib_event_handler, event: *mut sys::ib_event) {
         // SAFETY: `raw` starts a registered `Handler`, and the event is lent.
         let (handler, event) = unsafe { (&*raw.cast::<Handler<T>>(), &*event) };

@@ -16,6 +16,9 @@ use kernel::{
 };
 use kext::sync::{Pending, Waker};
 
+/// Memory that a ring has posted, which only needs dropping.
+type Buffers = KBox<dyn Send>;
+
 /// Tells live queue pairs apart.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QpId(pub(crate) usize);
@@ -54,7 +57,7 @@ struct Context {
     waker: Waker,
     /// Buffers that the HCA may still use, since it would not reset the queue pair.
     #[pin]
-    stranded: Mutex<KVec<KBox<dyn Send>>>,
+    stranded: Mutex<KVec<Buffers>>,
 }
 
 const FAILED: u32 = 1;
@@ -156,6 +159,9 @@ impl Qp {
         Ok(Arc::new(this, GFP_KERNEL)?)
     }
 
+    /// # Safety
+    ///
+    /// `event` is live, and `context` is the `Context` of a live queue pair.
     unsafe extern "C" fn notify(event: *mut sys::ib_event, context: *mut c_void) {
         // SAFETY: By the invariant, and the event is lent.
         let (event, context) = unsafe { ((*event).event, &*context.cast::<Context>()) };
@@ -281,7 +287,7 @@ impl Qp {
 
     /// Frees `buffers` once the HCA has let go of everything that was posted. That asks nothing
     /// of the fabric, so it cannot wait for a silent peer.
-    pub(crate) fn release(&self, buffers: KBox<dyn Send>) {
+    pub(crate) fn release(&self, buffers: Buffers) {
         if self.enter(sys::IB_QPS_RESET, 0, Default::default()).is_ok() {
             return;
         }
@@ -344,7 +350,7 @@ pub struct Srq {
     pub(crate) size: Size,
     pub(crate) pd: Arc<Pd>,
     /// Buffers that were posted. Only destroying the queue takes them back from the HCA.
-    stranded: Pin<KBox<Mutex<Option<KBox<dyn Send>>>>>,
+    stranded: Pin<KBox<Mutex<Option<Buffers>>>>,
 }
 
 // SAFETY: The verbs on a shared queue may be called from any task, at once.
@@ -373,7 +379,7 @@ impl Srq {
     }
 
     /// Keeps `buffers` until the queue has been destroyed.
-    pub(crate) fn keep(&self, buffers: KBox<dyn Send>) {
+    pub(crate) fn keep(&self, buffers: Buffers) {
         // Only a second ring on one queue finds the place taken.
         core::mem::forget(self.stranded.lock().replace(buffers));
     }
@@ -382,7 +388,8 @@ impl Srq {
 impl Drop for Srq {
     fn drop(&mut self) {
         // SAFETY: It is ours.
-        if kernel::warn_on!(unsafe { sys::ib_destroy_srq_user(self.raw, null_mut()) } != 0) {
+        let result = unsafe { sys::ib_destroy_srq_user(self.raw, null_mut()) };
+        if kernel::warn_on!(result != 0) {
             core::mem::forget(self.stranded.lock().take());
         }
     }

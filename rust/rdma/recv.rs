@@ -258,13 +258,12 @@ impl<P: Pool> Received<'_, P> {
 
     #[inline(always)]
     fn sync(&self, sync: Sync) {
-        let buffers = &self.ring.buffers;
+        let (buffers, device) = (&self.ring.buffers, self.ring.device);
         if buffers.pool.target().as_raw().is_null() {
             return;
         }
         // SAFETY: Each range is within a mapping of this buffer, which the HCA does not have.
-        let sync =
-            |address, len| unsafe { sync(self.ring.device, address, len, sys::DMA_FROM_DEVICE) };
+        let sync = |address, len| unsafe { sync(device, address, len, sys::DMA_FROM_DEVICE) };
         if let (Some((_, address)), 1..) = (buffers.heads.cell(self.index.into()), self.head) {
             sync(address, self.head);
         }

@@ -147,10 +147,9 @@ impl<S: Source> Buffers<S> {
         }
         let mut offset = message.head().len() as u32;
         for piece in message.fragments().filter(|piece| piece.len > 0) {
-            let (page, start, len) = (piece.page, piece.offset as usize, piece.len as usize);
+            let (page, at, len) = (piece.page, piece.offset as usize, piece.len as usize);
             // SAFETY: As above.
-            let map =
-                || unsafe { sys::ib_dma_map_page(device, page, start, len, sys::DMA_TO_DEVICE) };
+            let map = || unsafe { sys::ib_dma_map_page(device, page, at, len, sys::DMA_TO_DEVICE) };
             keep(offset, piece.len, &map)?;
             offset = offset.checked_add(piece.len)?;
         }
@@ -330,11 +329,12 @@ impl<S: Source> SendRing<S> {
         let message = slot.message.as_ref()?;
         let (cell, cell_address) = buffers.prefixes.cell(self.queued as usize & self.mask)?;
         // SAFETY: The last request that used this cell is a whole ring behind, so it is done.
+        let cell = unsafe { &mut *cell };
         let Part {
             prefix,
             bytes,
             offload,
-        } = part(message, number, unsafe { &mut *cell });
+        } = part(message, number, cell);
 
         let first = chain.pieces.len();
         let mut add = |addr, length| {
@@ -403,10 +403,12 @@ impl<S: Source> SendRing<S> {
         last.wr.next = null_mut();
         last.wr.send_flags |= sys::IB_SEND_SIGNALED as c_int;
         let first = self.chain.requests.as_ptr().cast();
-        // SAFETY: By the invariant, the chain names only memory and handles that stay until a
-        // completion covers them or the queue pair is reset.
-        self.broken =
-            self.broken || unsafe { sys::ib_post_send(self.qp.as_raw(), first, null_mut()) } != 0;
+        if !self.broken {
+            // SAFETY: By the invariant, the chain names only memory and handles that stay until a
+            // completion covers them or the queue pair is reset.
+            let result = unsafe { sys::ib_post_send(self.qp.as_raw(), first, null_mut()) };
+            self.broken = result != 0;
+        }
         self.posted = self.queued;
         self.chain.requests.clear();
         self.chain.pieces.clear();

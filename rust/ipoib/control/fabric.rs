@@ -66,7 +66,7 @@ impl Fabric {
         let sweep_ms = net::arp_sweep_ms().max(super::TICK_MS);
         Self {
             peers: Peers::new(identity),
-            groups: Groups::new(identity, any_partition),
+            groups: Groups::new(pass.now, identity, any_partition),
             own: Own {
                 endpoint,
                 lmc,
@@ -93,7 +93,7 @@ impl Fabric {
             let count = pass.tx(|tx| tx.take_reports(&mut reports));
             for (key, report) in reports.into_iter().flatten() {
                 let known = match key.gid.is_multicast() {
-                    true => self.groups.report(pass, key.gid, report),
+                    true => self.groups.report(pass, key.gid),
                     false => self.peers.report(pass, key, report),
                 };
                 if known.is_err() {

@@ -7,18 +7,14 @@ use super::{
     fabric::{Age, Identity},
     pass::{failure, Complaint, Pass},
 };
-use crate::{
-    counters::Counter,
-    params,
-    tx::{table::Advice, Report},
-};
+use crate::{counters::Counter, params, tx::table::Advice};
 use kernel::{prelude::*, rbtree::RBTree, sync::Arc};
 use net::Level;
 use proto::{
     address::{Destination, Gid, Lid, LinkAddress, Qpn},
     group::{self, Action, Event, Phase, Role},
     rate::RateCode,
-    time::Failure,
+    time::{Failure, Time},
 };
 use rdma::{
     ah::Handles,
@@ -34,6 +30,7 @@ const MAX_JOINS: usize = 32;
 #[derive(Default)]
 pub(super) struct Group {
     pub(super) state: group::Group,
+    pub(super) created: Time,
     attachment: Option<Attachment>,
     membership: Option<Membership>,
     /// From the last join that succeeded.
@@ -58,6 +55,13 @@ struct Context<'a> {
 }
 
 impl Group {
+    fn new(created: Time) -> Self {
+        Self {
+            created,
+            ..Self::default()
+        }
+    }
+
     fn step(&mut self, pass: &Pass<'_>, gid: Gid, event: Event) -> Option<Role> {
         let old = self.state;
         let action = self.state.step(event, pass.now);
@@ -196,9 +200,9 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    pub(super) fn new(identity: Identity, any_partition: bool) -> Self {
+    pub(super) fn new(now: Time, identity: Identity, any_partition: bool) -> Self {
         Self {
-            broadcast: Group::default(),
+            broadcast: Group::new(now),
             others: RBTree::new(),
             identity,
             any_partition,
@@ -216,19 +220,19 @@ impl Groups {
         self.broadcast.record
     }
 
-    fn find_or_add(&mut self, gid: Gid) -> Result<&mut Group> {
+    fn find_or_add(&mut self, now: Time, gid: Gid) -> Result<&mut Group> {
         if gid == self.broadcast_gid() {
             return Ok(&mut self.broadcast);
         }
         if self.others.get(&gid).is_none() {
             self.others
-                .try_create_and_insert(gid, Group::default(), GFP_KERNEL)?;
+                .try_create_and_insert(gid, Group::new(now), GFP_KERNEL)?;
         }
         self.others.get_mut(&gid).ok_or(ENOENT)
     }
 
-    pub(super) fn report(&mut self, pass: &Pass<'_>, gid: Gid, _: Report) -> Result {
-        let group = self.find_or_add(gid)?;
+    pub(super) fn report(&mut self, pass: &Pass<'_>, gid: Gid) -> Result {
+        let group = self.find_or_add(pass.now, gid)?;
         (group.age, group.outdated) = (Some(Age::default()), true);
         group.step(pass, gid, Event::Traffic);
         Ok(())
@@ -276,13 +280,15 @@ impl Groups {
     }
 
     fn follow_list(&mut self, pass: &Pass<'_>) -> Result {
-        self.others.values_mut().for_each(|group| group.listed = false);
+        self.others
+            .values_mut()
+            .for_each(|group| group.listed = false);
         for gid in self.listed(pass)? {
             let theirs = pass.settings.umcast
                 && self.others.get(&gid).is_none()
                 && pass.dev.port.verbs.knows_group(gid.to_bytes());
             if !theirs {
-                let group = self.find_or_add(gid)?;
+                let group = self.find_or_add(pass.now, gid)?;
                 group.listed = true;
                 group.step(pass, gid, Event::Subscribe);
             }

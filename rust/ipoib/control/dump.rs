@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An interface's groups and paths as text, in the format that `ib_ipoib` has in debugfs.
+
+use super::{fabric::Fabric, groups::Group, pass::Pass};
+use crate::interface::Interface;
+use core::fmt::{Formatter, Result};
+use net::Device;
+use proto::{
+    address::{Destination, Gid},
+    group::{Phase, Role},
+    rate::RateCode,
+};
+
+fn with_fabric(dev: &Device<Interface>, show: impl FnOnce(&Fabric, &Pass<'_>) -> Result) -> Result {
+    super::with(dev, |control, pass| {
+        control
+            .fabric
+            .as_ref()
+            .map_or(Ok(()), |fabric| show(fabric, pass))
+    })
+}
+
+/// All eight groups of digits, with no `::`.
+fn heading(out: &mut Formatter<'_>, gid: Gid) -> Result {
+    let [first, rest @ ..] = core::net::Ipv6Addr::from(gid.to_bytes()).segments();
+    write!(out, "GID: {first:x}")?;
+    rest.iter().try_for_each(|part| write!(out, ":{part:x}"))?;
+    writeln!(out)
+}
+
+fn yes(yes: bool) -> &'static str {
+    if yes {
+        "yes"
+    } else {
+        "no"
+    }
+}
+
+fn group(out: &mut Formatter<'_>, pass: &Pass<'_>, gid: Gid, group: &Group) -> Result {
+    let parked = pass.tx(|tx| Some(tx.entry(&Destination::group(gid))?.parked()));
+    heading(out, gid)?;
+    writeln!(out, "  created: {:10}", group.created.0)?;
+    writeln!(out, "  queuelen: {:9}", parked.flatten().unwrap_or(0))?;
+    writeln!(
+        out,
+        "  complete: {:>9}",
+        yes(group.state.phase() == Phase::Member)
+    )?;
+    writeln!(
+        out,
+        "  send_only: {:>8}\n",
+        yes(group.state.role() != Role::Full)
+    )
+}
+
+pub(crate) fn groups(dev: &Device<Interface>, out: &mut Formatter<'_>) -> Result {
+    with_fabric(dev, |Fabric { groups, .. }, pass| {
+        group(out, pass, groups.broadcast_gid(), &groups.broadcast)?;
+        groups
+            .others
+            .iter()
+            .try_for_each(|(&gid, other)| group(out, pass, gid, other))
+    })
+}
+
+pub(crate) fn paths(dev: &Device<Interface>, out: &mut Formatter<'_>) -> Result {
+    with_fabric(dev, |fabric, _| {
+        for (key, peer) in fabric.peers.all.iter() {
+            heading(out, key.gid)?;
+            writeln!(out, "  complete: {:>6}", yes(peer.path.is_some()))?;
+            if let Some(path) = &peer.path {
+                let mbps = RateCode(path.rate()).mbps().unwrap_or(0);
+                writeln!(out, "  DLID:     {:#06x}", path.lid())?;
+                writeln!(out, "  SL: {:12}", path.service_level())?;
+                writeln!(out, "  rate: {:8}.{} Gb/sec", mbps / 1000, mbps % 1000)?;
+            }
+            writeln!(out)?;
+        }
+        Ok(())
+    })
+}
