@@ -52,7 +52,8 @@ crossing_requests_both_succeed()
 	done
 	fault_clear h1
 	fault_clear h2
-	wait_for pings_at 4 h1 h2 65520 -M "do"
+	wait_for connects h2 h1
+	reconnects h1 h2
 	wait "${pids[0]}"
 	wait "${pids[1]}"
 	wait_for hca_count_is h1 live_rc_qp 2
@@ -155,7 +156,7 @@ peer_reloads_under_traffic()
 	host_attach h3 ib_ipoib
 	set_mode connected h3
 	on h1 ip neigh flush dev ib0
-	wait_for pings_at 4 h1 h3 65520 -M "do" -W 2
+	reconnects h1 h3
 }
 
 unload_under_traffic()
@@ -181,9 +182,9 @@ connections_without_an_srq_are_limited()
 		host_attach "$host"
 	done
 	set_mode connected h1 h2
-	wait_for pings_at 4 h1 h4 30000 -M "do" -W 2
+	reconnects h1 h4
 	requests=$(fabric_counter h4 cm_reqs_received)
-	not pings_at 4 h2 h4 30000 -M "do" -W 1
+	not pings_at 4 h2 h4 30000 -M "do" -W 2
 	wait_for hca_count_reaches h4 cm_reqs_received $((requests + 1))
 	hca_count_is h4 live_rc_qp 1
 	ours_only

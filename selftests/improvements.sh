@@ -41,7 +41,7 @@ stalled_peer_does_not_stop_the_others()
 
 	wait_for counter_reaches h1 conn_stalled 1
 	fault_clear h2
-	wait_for pings_at 4 h1 h2 65520 -M "do" -W 2
+	reconnects h1 h2
 }
 
 # falls_back_to_ud drop|refuse
@@ -59,16 +59,7 @@ falls_back_to_ud()
 	expect "$requests >= 1 && $requests <= 10" "requests for 100 packets"
 
 	fault_clear h2
-	wait_for connects h1 h2
-}
-
-# connects FROM TO: a small packet, which teaches no path MTU, goes by RC.
-connects()
-{
-	local before
-
-	fabric_counter "$1" rc_sent before && pings "$1" "$NET4${2#h}" &&
-		hca_count_reaches "$1" rc_sent $((before + 1))
+	reconnects h1 h2
 }
 
 # survives_an_empty_queue FROM TO NAKS SECONDS: the sender gets that many NAKs in that time.

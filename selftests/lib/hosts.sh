@@ -243,3 +243,19 @@ disconnect_all()
 		wait_for hca_count_is "$host" live_rc_qp 0
 	done
 }
+
+# connects FROM TO: a small packet, which teaches no path MTU, goes by RC.
+connects()
+{
+	local before
+
+	fabric_counter "$1" rc_sent before && pings "$1" "$NET4${2#h}" &&
+		hca_count_reaches "$1" rc_sent $((before + 1))
+}
+
+# reconnects FROM TO: waits for a connection, which then carries the largest packet.
+reconnects()
+{
+	wait_for connects "$1" "$2"
+	pings_at 4 "$1" "$2" 65520 -M "do"
+}
