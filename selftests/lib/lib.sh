@@ -28,6 +28,8 @@ TRAFFIC=$HELPERS/traffic
 . "$LIB/subnet.sh"
 # shellcheck source=selftests/lib/hosts.sh
 . "$LIB/hosts.sh"
+# shellcheck source=selftests/lib/groups.sh
+. "$LIB/groups.sh"
 
 # ours_only: the rest of the case is about something that ib_ipoib does not have.
 ours_only() { [[ $DRIVER == ipoib_rs ]] || skip "not a feature of $DRIVER"; }

@@ -27,13 +27,15 @@ _subnet_down()
 }
 
 # sm_start [LINE...]: starts OpenSM with these lines as its partitions.conf, by default $PARTITIONS.
+# SM_HCA and SM_CONFIG choose another HCA and an options file.
 sm_start()
 {
 	printf '%s\n' "${@:-$PARTITIONS}" >"$WORK/partitions.conf"
 	# shellcheck disable=SC2154
 	# The short sweep makes up for the traps that OpenSM ignores in a burst. The
 	# long timeout is for an emulated CPU.
-	OSM_CACHE_DIR=$WORK OSM_TMP_DIR=$WORK opensm --config /dev/null --guid "$(port_guid sm)" \
+	OSM_CACHE_DIR=$WORK OSM_TMP_DIR=$WORK opensm --config "${SM_CONFIG:-/dev/null}" \
+		--guid "$(port_guid "${SM_HCA:-sm}")" \
 		--Pconfig "$WORK/partitions.conf" --log_file "$WORK/opensm.log" \
 		--sweep 2 --timeout 2000 >/dev/null 2>&1 {_ktap}>&- &
 	put "$WORK/opensm.pid" $!
