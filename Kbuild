@@ -28,3 +28,4 @@ $(eval $(call crate,ipoib,kext net rdma proto))
 $(eval $(call crate,softib,kext rdma))
 
 include $(src)/rust/sys/Kbuild.bindgen
+include $(src)/rust/kext/backport/Kbuild.backport

@@ -5,6 +5,7 @@
  * which bindgen cannot see, and hold no logic.
  */
 
+#include "backport.h"
 #include "core.h"
 #include "net.h"
 #include "rdma.h"
