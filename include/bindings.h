@@ -10,3 +10,4 @@
 #include "net.h"
 #include "rdma.h"
 #include "provider.h"
+#include "trace.h"

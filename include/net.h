@@ -9,6 +9,7 @@
 #include <linux/sched/signal.h>
 #include <net/addrconf.h>
 #include <net/arp.h>
+#include <net/genetlink.h>
 #include <net/icmp.h>
 #include <net/netdev_queues.h>
 #include <net/page_pool/helpers.h>
@@ -47,4 +48,14 @@ static inline void sys_sysfs_attr_set_key(struct attribute *attr, struct lock_cl
 static inline void sys_init_work(struct work_struct *work, work_func_t func)
 {
 	INIT_WORK(work, func);
+}
+
+static inline struct net_device *sys_next_netdev(struct net *net, unsigned long *ifindex)
+{
+	return xa_find(&net->dev_by_index, ifindex, ULONG_MAX, XA_PRESENT);
+}
+
+static inline u32 sys_netlink_portid(const struct sk_buff *skb)
+{
+	return NETLINK_CB(skb).portid;
 }

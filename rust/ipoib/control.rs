@@ -7,6 +7,7 @@
 //! no event can be lost, be late, or fail for lack of memory. A pass never takes RTNL and never
 //! waits for the fabric, which is why `down` and `rmmod` return whatever the fabric does.
 
+mod diagnosis;
 pub(crate) mod dump;
 mod fabric;
 mod groups;
@@ -15,8 +16,10 @@ mod outgoing;
 mod pass;
 mod peers;
 mod queues;
+mod status;
 
 use crate::{counters::Counter, interface::Interface, params};
+use diagnosis::Diagnosis;
 use fabric::Fabric;
 use kernel::{
     prelude::*,
@@ -28,6 +31,7 @@ use net::{napi::Napi, Device, Level, Ref, Rtnl};
 use pass::Pass;
 use proto::{
     address::{Gid, Lid, PKey},
+    diagnosis::Cause,
     link::{Endpoint, Event, Link, Partition},
     rate::Rate,
     time::Time,
@@ -77,6 +81,7 @@ pub(crate) struct Control {
     /// The partition when the link went up. The stack's multicast list may still name it.
     first_pkey: PKey,
     moderation: Option<(u16, u16)>,
+    diagnosis: Diagnosis,
 }
 
 /// An interface's control plane as a job for its worker.
@@ -147,6 +152,7 @@ impl Control {
             last_endpoint: None,
             first_pkey: PKey::INVALID,
             moderation: Some((0, 0)),
+            diagnosis: Diagnosis::default(),
         }
     }
 
@@ -202,6 +208,7 @@ impl Control {
     fn shut(&mut self, pass: &mut Pass<'_>) {
         self.retreat(pass, Event::Close);
         self.napi = None;
+        self.diagnosis.tend(pass, false, None);
     }
 
     /// Looks at the port afresh. After a failure it is looked at again.
@@ -232,13 +239,20 @@ impl Control {
             gid,
         };
         self.lmc = state.lmc;
+        self.diagnosis.mtu = state.active_mtu;
+        self.diagnosis.port = match index {
+            _ if !state.cabled => Some(Cause::CableOut),
+            _ if !state.active => Some(Cause::NoManager),
+            None => Some(Cause::NoPKey(pkey)),
+            Some(_) => (!has_gid).then_some(Cause::NoGuid(gid.guid())),
+        };
         let partition = index.map(|index| Partition { pkey, index });
         self.step(
             pass,
             Event::Surveyed(partition, (state.active && has_gid).then_some(endpoint)),
         )?;
-        // The core passes on no event when a GID table changes, so that one is polled.
-        if has_gid || !open {
+        // No event tells of a new GID or of a cable that is plugged in, so those are polled.
+        if (has_gid && state.active) || !open {
             self.survey_at = None;
         }
         Ok(())
@@ -316,7 +330,12 @@ impl Control {
             }
         }
         self.moderate(pass);
+        self.raise_carrier(pass);
+        let groups = self.fabric.as_ref().map(|fabric| &fabric.groups);
+        self.diagnosis.tend(pass, self.link != Link::Closed, groups);
+    }
 
+    fn raise_carrier(&mut self, pass: &mut Pass<'_>) {
         let (Link::Ready(_, endpoint), true) =
             (self.link, pass.settings.found == pass.settings.shown)
         else {

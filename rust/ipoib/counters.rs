@@ -2,8 +2,12 @@
 
 //! An interface's counters, and the totals that are made of them.
 
-use kernel::sync::atomic::{Atomic, Relaxed};
-use net::Statistics;
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Relaxed},
+};
+use kext::sync::SpinLockBh;
+use net::{Name, Statistics};
 
 macro_rules! counters {
     ($($variant:ident $name:literal,)*) => {
@@ -55,17 +59,55 @@ counters! {
 }
 
 /// The data path adds to these once for a batch of packets.
-pub(crate) struct Counters([Atomic<u64>; ALL.len()]);
+#[pin_data]
+pub(crate) struct Counters {
+    values: [Atomic<u64>; ALL.len()],
+    /// The interface's name, for tracing drops where the device is not at hand.
+    #[pin]
+    pub(crate) name: SpinLockBh<Name>,
+}
+
+impl Counter {
+    /// Whether it counts packets lost for one cause.
+    #[inline]
+    fn is_drop(self) -> bool {
+        use Counter::*;
+
+        matches!(self, RxRunt | RxOversize | RxNoMemory | RxFailed)
+            || (TxUnknownType as usize..=TxFailed as usize).contains(&(self as usize))
+    }
+}
+
+/// Each cause of drops by name, and its count.
+pub(crate) fn drops(counters: &Counters) -> impl Iterator<Item = (&'static str, u64)> + '_ {
+    let causes = NAMES
+        .iter()
+        .zip(ALL)
+        .filter(|(_, counter)| counter.is_drop());
+    causes.map(|(&name, &counter)| (name, counters.get(counter)))
+}
 
 impl Counters {
-    pub(crate) fn new() -> Self {
-        Self(core::array::from_fn(|_| Atomic::new(0)))
+    pub(crate) fn new() -> impl PinInit<Self> {
+        pin_init!(Self {
+            values: core::array::from_fn(|_| Atomic::new(0)),
+            name <- kext::new_spinlock_bh!(Name::default()),
+        })
+    }
+
+    #[cold]
+    fn trace(&self, counter: Counter, packets: u32) {
+        let (name, cause) = (*self.name.lock(), NAMES.get(counter as usize));
+        kext::trace::dropped(name.as_c_str(), cause.copied().unwrap_or_default(), packets);
     }
 
     #[inline]
     pub(crate) fn add(&self, counter: Counter, amount: u32) {
-        if let (Some(value), 1..) = (self.0.get(counter as usize), amount) {
+        if let (Some(value), 1..) = (self.values.get(counter as usize), amount) {
             value.add(u64::from(amount), Relaxed);
+            if counter.is_drop() {
+                self.trace(counter, amount);
+            }
         }
     }
 
@@ -90,7 +132,9 @@ impl Counters {
             ],
             _ => &[counter],
         };
-        let values = parts.iter().filter_map(|&part| self.0.get(part as usize));
+        let values = parts
+            .iter()
+            .filter_map(|&part| self.values.get(part as usize));
         values.fold(0, |sum, value| sum.wrapping_add(value.load(Relaxed)))
     }
 

@@ -22,6 +22,7 @@ use proto::{
 };
 use rdma::{
     client::Query,
+    mad::Agent,
     port::{Event, Observer, Subscription},
     Limits,
 };
@@ -40,6 +41,8 @@ pub(crate) struct Member {
 pub(crate) struct Port {
     pub(crate) verbs: rdma::port::Port,
     pub(crate) limits: Limits,
+    /// Asks the SA why a join was refused.
+    pub(crate) agent: Agent,
     /// The largest payload of a datagram.
     pub(crate) mtu: u32,
     /// The parent, then its children. Changed under RTNL.
@@ -143,7 +146,9 @@ impl Served {
             .mtu
             .checked_sub(HEADER_LEN as u32)
             .ok_or(EINVAL)?;
+        let agent = Agent::new(&verbs)?;
         let port = pin_init!(Port {
+            agent,
             limits: verbs.device().limits(),
             verbs,
             mtu,

@@ -30,6 +30,7 @@ use net::{
 };
 use proto::{
     address::{Destination, Gid, Guid, LinkAddress, PKey, Qpn},
+    diagnosis::Cause,
     frame::{EtherType, LinkHeader, LINK_HEADER_LEN, MAX_MTU},
     rate::Rate,
     text::Mode,
@@ -56,6 +57,7 @@ pub(crate) enum Origin {
 
 #[pin_data]
 pub(crate) struct Interface {
+    #[pin]
     pub(crate) counters: Counters,
     /// Whether the mode is connected, for those who cannot take the lock of the settings.
     pub(crate) connected: AtomicFlag,
@@ -150,10 +152,11 @@ impl Interface {
             found: identity,
             shown: identity,
             announce: false,
+            cause: Some(Cause::Down),
         };
         let waker = worker.waker();
         let interface = try_pin_init!(Self {
-            counters: Counters::new(),
+            counters <- Counters::new(),
             connected: AtomicFlag::new(false),
             settings <- new_spinlock!(settings),
             control <- new_mutex!(Control::new()),

@@ -58,13 +58,14 @@ struct Shared {
 // Field order is teardown order.
 struct Module {
     _client: Registration<hca::Client>,
+    _status: net::status::Registration<Interface>,
     _names: NameWatch,
     _upkeep: Worker,
     _family: Family<Interface>,
 }
 
 impl kernel::Module for Module {
-    fn init(_: &'static ThisModule) -> Result<Self> {
+    fn init(module: &'static ThisModule) -> Result<Self> {
         let selection = params::settle()?;
         let family = Family::new()?;
         if !family.has_kind() {
@@ -77,6 +78,7 @@ impl kernel::Module for Module {
         let (waker, member) = (upkeep.waker(), family.share());
         // Whoever has the kind has the directory too.
         let debugfs = Dir::new(if family.has_kind() { c"ipoib" } else { NAME });
+        let status = net::status::Registration::new(module, family.share())?;
         let names = NameWatch::new::<Interface>(upkeep.waker())?;
         let shared = pin_init!(Shared {
             ports <- new_mutex!(KVec::new()),
@@ -97,6 +99,7 @@ impl kernel::Module for Module {
         }
         Ok(Self {
             _client: client,
+            _status: status,
             _names: names,
             _upkeep: upkeep,
             _family: family,

@@ -5,6 +5,7 @@
 use net::ethtool::{Coalescing, Rings};
 use proto::{
     address::{Gid, Guid, PKey},
+    diagnosis::Cause,
     rate::Rate,
     text::Mode,
 };
@@ -51,4 +52,6 @@ pub(crate) struct Settings {
     pub(crate) shown: Identity,
     /// Peers have yet to be told that we moved.
     pub(crate) announce: bool,
+    /// Why there is no carrier.
+    pub(crate) cause: Option<Cause>,
 }

@@ -56,6 +56,7 @@ impl Job for Upkeep {
 }
 
 fn tend(dev: &Device<Interface>, rtnl: &Rtnl) {
+    *dev.counters.name.lock() = dev.name();
     show_identity(dev, rtnl);
     if core::mem::take(&mut dev.settings.lock().announce) {
         dev.announce(rtnl);

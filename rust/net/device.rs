@@ -7,12 +7,18 @@ use core::{fmt, marker::PhantomData, ops::Deref, ptr::NonNull};
 use kernel::{error::to_result, prelude::*, types::Opaque};
 
 /// A copy of a device's name.
+#[derive(Clone, Copy, Default)]
 pub struct Name([u8; 16]);
 
 impl Name {
     /// The name, which need not be UTF-8.
+    pub fn as_c_str(&self) -> &CStr {
+        CStr::from_bytes_until_nul(&self.0).unwrap_or_default()
+    }
+
+    /// The same without its terminator.
     pub fn as_bytes(&self) -> &[u8] {
-        self.0.split(|&byte| byte == 0).next().unwrap_or_default()
+        self.as_c_str().to_bytes()
     }
 }
 
@@ -143,9 +149,9 @@ impl<T: Driver> Device<T> {
     }
 
     /// Its MTU.
-    pub fn mtu(&self, _: &Rtnl) -> u32 {
-        // SAFETY: The device is live, and RTNL guards the field.
-        unsafe { (*self.as_raw()).mtu }
+    pub fn mtu(&self) -> u32 {
+        // SAFETY: The device is live. The core reads this word without a lock, too.
+        unsafe { (&raw const (*self.as_raw()).mtu).read_volatile() }
     }
 
     /// Changes the MTU as an administrator would, through [`Driver::change_mtu`].

@@ -16,6 +16,7 @@ pub mod pool;
 mod rename;
 mod rtnl;
 pub mod skb;
+pub mod status;
 pub mod sysfs;
 pub mod tx;
 pub mod upper;

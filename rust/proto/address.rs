@@ -73,6 +73,12 @@ impl fmt::Display for PKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Guid(pub u64);
 
+impl fmt::Display for Guid {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#018x}", self.0)
+    }
+}
+
 /// A subnet prefix and a GUID, or a multicast group.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Gid(u128);

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 pub mod address;
+pub mod diagnosis;
 pub mod frame;
 pub mod group;
 pub mod handshake;
@@ -18,5 +19,6 @@ pub mod path;
 pub mod ports;
 pub mod rate;
 pub mod segment;
+pub mod status;
 pub mod text;
 pub mod time;

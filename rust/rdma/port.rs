@@ -24,6 +24,8 @@ pub struct State {
     pub lmc: u8,
     /// The largest datagram, in bytes.
     pub mtu: u32,
+    /// The largest that the cable's other end takes too.
+    pub active_mtu: u32,
     /// One bit of `enum ib_port_speed`.
     pub speed: u16,
     /// One bit of `enum ib_port_width`.
@@ -87,6 +89,7 @@ impl Port {
             lid: attr.lid,
             lmc: attr.lmc,
             mtu: mtu.try_into()?,
+            active_mtu: 128 << attr.active_mtu.min(5),
             speed: attr.active_speed,
             width: attr.active_width,
         })

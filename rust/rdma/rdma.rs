@@ -12,6 +12,7 @@ pub mod client;
 pub mod cm;
 pub mod cq;
 mod device;
+pub mod mad;
 pub mod multicast;
 pub mod path;
 pub mod port;

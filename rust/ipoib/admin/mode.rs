@@ -61,7 +61,7 @@ pub(super) fn set(dev: &Device<Interface>, rtnl: &Rtnl, mode: Mode) -> Result<()
             impose_mtu(dev, rtnl, mtu);
         }
         Mode::Datagram => {
-            let (mtu, group_mtu) = (dev.mtu(rtnl), settings.found.group_mtu);
+            let (mtu, group_mtu) = (dev.mtu(), settings.found.group_mtu);
             let mut settings = dev.settings.lock();
             settings.mode = mode;
             settings.datagram_mtu = if mtu < group_mtu {

@@ -34,6 +34,15 @@ impl Sysfs for Interface {
             }),
         },
         File {
+            name: c"no_carrier_reason",
+            present: |_| true,
+            show: Some(|dev, out| match dev.settings().cause {
+                Some(cause) => writeln!(out, "{cause}"),
+                None => writeln!(out),
+            }),
+            store: None,
+        },
+        File {
             name: c"create_child",
             present: |dev| dev.parent().is_none(),
             show: None,

@@ -56,11 +56,9 @@ fn group(out: &mut Formatter<'_>, pass: &Pass<'_>, gid: Gid, group: &Group) -> R
 
 pub(crate) fn groups(dev: &Device<Interface>, out: &mut Formatter<'_>) -> Result {
     with_fabric(dev, |Fabric { groups, .. }, pass| {
-        group(out, pass, groups.broadcast_gid(), &groups.broadcast)?;
         groups
-            .others
             .iter()
-            .try_for_each(|(&gid, other)| group(out, pass, gid, other))
+            .try_for_each(|(gid, one)| group(out, pass, gid, one))
     })
 }
 

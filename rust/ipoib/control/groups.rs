@@ -35,6 +35,8 @@ pub(super) struct Group {
     membership: Option<Membership>,
     /// From the last join that succeeded.
     pub(super) record: Option<Record>,
+    /// Why the last join failed, if it did.
+    pub(super) failure: Option<Failure>,
     /// There while the transmit table has an entry for the group.
     age: Option<Age>,
     /// That entry must be brought up to date.
@@ -82,17 +84,14 @@ impl Group {
     fn fail(&mut self, pass: &Pass<'_>, gid: Gid, context: &mut Context<'_>, why: Failure) {
         if why != Failure::NotReady {
             pass.dev.counters.bump(Counter::JoinFailures);
+            self.failure = Some(why);
         }
-        // A group with no listener is nothing to complain of.
-        if self.state.role() == Role::Full {
-            let which = if context.like.is_none() {
-                "broadcast"
-            } else {
-                "multicast"
-            };
+        // A group with no listener is nothing to complain of, and the broadcast group's failures
+        // get a diagnosis.
+        if self.state.role() == Role::Full && context.like.is_some() {
             context
                 .complaint
-                .make(pass, why, format_args!("join the {which} group {gid}"));
+                .make(pass, why, format_args!("join the multicast group {gid}"));
         }
         self.step(pass, gid, Event::Failed(why, kext::random_u32()));
     }
@@ -115,7 +114,8 @@ impl Group {
     /// Returns whether it has just been joined.
     fn tend(&mut self, pass: &mut Pass<'_>, gid: Gid, context: &mut Context<'_>) -> bool {
         let mut joined = false;
-        match self.membership.as_ref().and_then(Membership::news) {
+        let news = self.membership.as_ref().and_then(Membership::news);
+        match news.inspect(|news| pass.trace_sa(c"join_answer", gid, news)) {
             None => {}
             Some(Err(error)) if error == ENETRESET => drop(self.step(pass, gid, Event::Lost)),
             Some(Err(error)) => self.fail(pass, gid, context, failure(error)),
@@ -125,6 +125,7 @@ impl Group {
                     .is_ok();
                 if joined {
                     context.complaint.withdraw();
+                    self.failure = None;
                     self.step(pass, gid, Event::Joined);
                 } else {
                     self.fail(pass, gid, context, Failure::Local);
@@ -147,7 +148,9 @@ impl Group {
                 state: role as u8,
                 like: context.like,
             };
-            match Membership::new(&pass.dev.port.verbs, &join, pass.dev.waker.clone()) {
+            let membership = Membership::new(&pass.dev.port.verbs, &join, pass.dev.waker.clone());
+            pass.trace_sa(c"join", gid, &membership);
+            match membership {
                 Ok(membership) => self.membership = Some(membership),
                 Err(_) => self.fail(pass, gid, context, Failure::Local),
             }
@@ -191,12 +194,12 @@ impl Group {
 
 pub(super) struct Groups {
     pub(super) broadcast: Group,
-    pub(super) others: RBTree<Gid, Group>,
+    others: RBTree<Gid, Group>,
     identity: Identity,
     any_partition: bool,
     /// The stack's list has changed since it was last read.
     unread: bool,
-    complaints: [Complaint; 2],
+    complaint: Complaint,
 }
 
 impl Groups {
@@ -207,7 +210,7 @@ impl Groups {
             identity,
             any_partition,
             unread: true,
-            complaints: Default::default(),
+            complaint: Complaint::default(),
         }
     }
 
@@ -218,6 +221,15 @@ impl Groups {
     /// The broadcast group's record, from the first join on.
     pub(super) fn broadcast(&self) -> Option<Record> {
         self.broadcast.record
+    }
+
+    /// The broadcast group, and then the others.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (Gid, &Group)> {
+        let others = self.others.iter().map(|(&gid, group)| (gid, group));
+        Iterator::chain(
+            core::iter::once((self.broadcast_gid(), &self.broadcast)),
+            others,
+        )
     }
 
     fn find_or_add(&mut self, now: Time, gid: Gid) -> Result<&mut Group> {
@@ -328,12 +340,11 @@ impl Groups {
         }
 
         let gid = self.broadcast_gid();
-        let [broadcast_complaint, complaint] = &mut self.complaints;
         let mut context = Context {
             identity: self.identity,
             like: None,
             turns: 1,
-            complaint: broadcast_complaint,
+            complaint: &mut self.complaint,
             handles,
         };
         self.broadcast.step(pass, gid, Event::Subscribe);
@@ -355,7 +366,7 @@ impl Groups {
         } else {
             0
         };
-        (context.like, context.complaint) = (Some(like), complaint);
+        context.like = Some(like);
         let (mut waiting, mut joining) = (false, 0);
         for (&gid, group) in self.others.iter_mut() {
             group.tend(pass, gid, &mut context);

@@ -226,18 +226,20 @@ impl Incoming {
         let ours = request.reliable
             && request.port == pass.dev.port.verbs.number()
             && PKey::new(request.pkey) == self.pkey;
-        let Some(hello) = Hello::parse(&request.data).filter(|_| ours) else {
+        let gid = Gid::from_bytes(request.peer);
+        let hello = Hello::parse(&request.data).filter(|_| ours).ok_or(EPROTO);
+        pass.trace_cm(c"requested", gid, &hello);
+        let Ok(Hello { qpn, .. }) = hello else {
             counters.bump(Counter::ConnMalformed);
             return connection.reject(Rejection::Invalid);
         };
-        let peer = Destination {
-            gid: Gid::from_bytes(request.peer),
-            qpn: hello.qpn,
-        };
+        let peer = Destination { gid, qpn };
         // A peer that asks again has given up its last connection, perhaps while it could not
         // tell us.
         self.end(pass, |accepted| accepted.peer == peer);
-        let Ok(qp) = self.accept(pass, cq, &connection) else {
+        let qp = self.accept(pass, cq, &connection);
+        pass.trace_cm(c"accept", gid, &qp);
+        let Ok(qp) = qp else {
             counters.bump(Counter::ConnRefused);
             return connection.reject(Rejection::NoRoom);
         };

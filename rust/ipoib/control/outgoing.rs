@@ -179,6 +179,10 @@ impl Outgoing {
         self.step(pass, key, Event::Disable);
     }
 
+    pub(super) fn phase(&self) -> Phase {
+        self.state.phase()
+    }
+
     pub(super) fn has_queue_pair(&self) -> bool {
         self.attempt.is_some()
     }
@@ -217,6 +221,14 @@ impl Outgoing {
             .attempt
             .as_mut()
             .map_or(Ok(false), |attempt| attempt.poll(pass));
+        if !matches!(news, Ok(false)) {
+            let step = if news.is_ok() {
+                c"established"
+            } else {
+                c"ended"
+            };
+            pass.trace_cm(step, key.gid, &news);
+        }
         match news {
             Ok(true) => drop(self.step(pass, key, Event::Established)),
             Ok(false) => {}
@@ -225,7 +237,9 @@ impl Outgoing {
         self.step(pass, key, Event::Tick);
         if let Some(path) = path.filter(|_| *room > 0 && self.step(pass, key, Event::Turn)) {
             *room -= 1;
-            match Attempt::request(pass, key, path, cq) {
+            let attempt = Attempt::request(pass, key, path, cq);
+            pass.trace_cm(c"request", key.gid, &attempt);
+            match attempt {
                 Ok(attempt) => self.attempt = Some(attempt),
                 Err(_) => self.fail(pass, key),
             }

@@ -5,9 +5,13 @@
 use crate::{interface::Interface, rx::Rx, settings::Settings, tx::Tx};
 use core::fmt;
 use kernel::prelude::*;
-use kext::param::Integer;
+use kext::{param::Integer, trace};
 use net::{Device, Level};
-use proto::time::{Failure, Time};
+use proto::{
+    address::Gid,
+    diagnosis::Cause,
+    time::{Failure, Time},
+};
 
 pub(super) struct Pass<'a> {
     pub(super) dev: &'a Device<Interface>,
@@ -75,11 +79,35 @@ impl<'a> Pass<'a> {
         Option::as_mut(&mut self.dev.rx.lock()).map(work)
     }
 
+    /// Traces a change of state, and logs it if `level` says so.
     pub(super) fn debug(&self, level: &Integer, line: fmt::Arguments<'_>) {
+        trace::state(self.dev.name().as_c_str(), line);
         if level.get() > 0 {
             self.dev.log(Level::Info, line);
         }
     }
+
+    pub(super) fn trace_sa<T>(&self, step: &CStr, gid: Gid, result: &Result<T>) {
+        trace::sa(
+            self.dev.name().as_c_str(),
+            step,
+            gid.to_bytes(),
+            status(result),
+        );
+    }
+
+    pub(super) fn trace_cm<T>(&self, step: &CStr, gid: Gid, result: &Result<T>) {
+        trace::cm(
+            self.dev.name().as_c_str(),
+            step,
+            gid.to_bytes(),
+            status(result),
+        );
+    }
+}
+
+fn status<T>(result: &Result<T>) -> c_int {
+    result.as_ref().map_or_else(|error| error.to_errno(), |_| 0)
 }
 
 /// What an error of `ib_core`'s SA client means.
@@ -100,9 +128,9 @@ impl Complaint {
     pub(super) fn make(&mut self, pass: &Pass<'_>, failure: Failure, what: fmt::Arguments<'_>) {
         let why = match failure {
             Failure::NotReady => return,
-            Failure::Refused => "the SA refused",
-            Failure::Silent => "the SA does not answer",
-            Failure::Local => "out of memory or HCA resources",
+            Failure::Refused => Cause::Refused,
+            Failure::Silent => Cause::Silent,
+            Failure::Local => Cause::Resources,
         };
         if self.0 != Some(failure)
             && pass.dev.log(

@@ -28,7 +28,7 @@ use rdma::{
 
 #[derive(Default)]
 pub(super) struct Peer {
-    state: path::Path,
+    pub(super) state: path::Path,
     query: Option<Query>,
     /// The last answer.
     pub(super) path: Option<Path>,
@@ -71,6 +71,7 @@ impl Peer {
     ) -> Option<(Ah, Lid)> {
         let answer = self.query.as_ref()?.answer()?;
         self.query = None;
+        pass.trace_sa(c"path_answer", key.gid, &answer);
         let found = answer.map_err(failure).and_then(|mut path| {
             path.set_rate(pass.settings.rate.cap(RateCode(path.rate())).0);
             let ah = queues.handles.for_path(&pass.dev.port.verbs, &path);
@@ -189,7 +190,9 @@ impl Peers {
                     pkey: self.identity.pkey.get(),
                     traffic_class,
                 };
-                match Query::new(&pass.dev.port.verbs, &ends, pass.dev.waker.clone()) {
+                let query = Query::new(&pass.dev.port.verbs, &ends, pass.dev.waker.clone());
+                pass.trace_sa(c"path_query", key.gid, &query);
+                match query {
                     Ok(query) => {
                         pass.dev.counters.bump(Counter::PathQueries);
                         (peer.query, asking) = (Some(query), asking + 1);

@@ -1,0 +1,100 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finding out why a link has no carrier, and saying so once.
+
+use super::{groups::Groups, pass::Pass, TICK_MS};
+use net::Level;
+use proto::{
+    diagnosis::{self, Cause},
+    time::{Failure, Time},
+};
+use rdma::mad::Question;
+
+/// The least time between two questions to the SA about the broadcast group.
+const ASK_MS: u32 = 8_000;
+
+#[derive(Default)]
+pub(super) struct Diagnosis {
+    /// What the last survey found wrong with the port.
+    pub(super) port: Option<Cause>,
+    /// The port's MTU at that survey.
+    pub(super) mtu: u32,
+    question: Option<Question>,
+    ask_at: Time,
+    /// What the last answer said of the refusals.
+    refusal: Option<Cause>,
+    /// When the present cause is worth a log line, unless it has had one.
+    log_at: Option<Time>,
+    last: Option<Cause>,
+}
+
+impl Diagnosis {
+    /// Explains a refused join. Until the SA has answered, there is nothing to say.
+    fn explain(&mut self, pass: &mut Pass<'_>, groups: &Groups) -> Option<Cause> {
+        let gid = groups.broadcast_gid();
+        if let Some(answer) = self.question.as_ref().and_then(Question::answer) {
+            pass.trace_sa(c"group_answer", gid, &answer);
+            let explain =
+                |mad| Cause::of_refusal(mad, gid.partition(), self.mtu, pass.settings.rate);
+            self.refusal = Some(answer.map_or(Cause::Refused, explain));
+            self.question = None;
+        }
+        if self.question.is_none() && pass.now >= self.ask_at {
+            self.ask_at = pass.now.after(ASK_MS);
+            let question = pass
+                .dev
+                .port
+                .agent
+                .ask(&diagnosis::group_query(gid), pass.dev.waker.clone());
+            pass.trace_sa(c"group_query", gid, &question);
+            self.question = question
+                .inspect_err(|_| self.refusal = Some(Cause::Refused))
+                .ok();
+        }
+        self.refusal
+    }
+
+    /// `groups` is there if the port is fit to join any.
+    pub(super) fn tend(&mut self, pass: &mut Pass<'_>, open: bool, groups: Option<&Groups>) {
+        let failure = groups.and_then(|groups| groups.broadcast.failure);
+        if failure != Some(Failure::Refused) {
+            (self.question, self.refusal) = (None, None);
+            // Whatever is refused next may be refused for another reason.
+            self.ask_at = self.ask_at.min(pass.now.after(TICK_MS));
+        }
+        let cause = match (groups, failure) {
+            _ if !open => Cause::Down,
+            (None, _) => self.port.unwrap_or(Cause::Resources),
+            (Some(groups), Some(Failure::Refused)) => {
+                self.explain(pass, groups).unwrap_or(Cause::Joining)
+            }
+            (_, Some(Failure::Silent)) => Cause::Silent,
+            (_, Some(Failure::Local)) => Cause::Resources,
+            (_, Some(Failure::NotReady) | None) => Cause::Joining,
+        };
+        let shown = (!pass.dev.has_carrier()).then_some(cause);
+        pass.change_settings(|settings| settings.cause = shown);
+        if self.last.replace(cause) != Some(cause) {
+            let parent_says_so = pass.dev.parent().is_some_and(|parent| parent.is_running());
+            self.log_at = match cause {
+                Cause::Down | Cause::Joining => None,
+                Cause::CableOut | Cause::NoManager if parent_says_so => None,
+                _ if groups.is_some() => Some(pass.now),
+                // A port passes through these states on its way up.
+                _ => Some(pass.now.after(TICK_MS)),
+            };
+        }
+        self.log_at.take_if(|&mut at| {
+            pass.now >= at
+                && match groups.map(Groups::broadcast_gid) {
+                    Some(gid) => pass.dev.log(
+                        Level::Warning,
+                        format_args!("cannot join the broadcast group {gid}: {cause}; retrying"),
+                    ),
+                    None => pass
+                        .dev
+                        .log(Level::Warning, format_args!("no carrier: {cause}")),
+                }
+        });
+    }
+}

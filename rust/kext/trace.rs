@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The tracepoints of `include/ipoib_events.h`. All work in any context.
+//!
+//! Everything here is inline, so that a module that fires none need not define them.
+
+use core::fmt::{self, Write};
+use kernel::{prelude::*, str::Formatter};
+
+/// As much of `text` as fits a C string of `N` bytes.
+#[inline]
+fn terminated<const N: usize>(text: fmt::Arguments<'_>) -> [u8; N] {
+    let mut bytes = [0; N];
+    let _ = Formatter::new(&mut bytes[..N - 1]).write_fmt(text);
+    bytes
+}
+
+/// Something has a new state.
+#[inline]
+pub fn state(dev: &CStr, state: fmt::Arguments<'_>) {
+    // SAFETY: Both are C strings.
+    unsafe {
+        if sys::sys_trace_state_enabled() {
+            sys::sys_trace_state(dev.as_char_ptr(), terminated::<192>(state).as_ptr());
+        }
+    }
+}
+
+/// A step of an exchange with the subnet administrator about `gid`.
+#[inline]
+pub fn sa(dev: &CStr, step: &CStr, gid: [u8; 16], status: c_int) {
+    // SAFETY: Both are C strings, and the GID is whole.
+    unsafe { sys::sys_trace_sa(dev.as_char_ptr(), step.as_char_ptr(), gid.as_ptr(), status) }
+}
+
+/// A step of an exchange with the connection manager at `gid`.
+#[inline]
+pub fn cm(dev: &CStr, step: &CStr, gid: [u8; 16], status: c_int) {
+    // SAFETY: Both are C strings, and the GID is whole.
+    unsafe { sys::sys_trace_cm(dev.as_char_ptr(), step.as_char_ptr(), gid.as_ptr(), status) }
+}
+
+/// Packets were dropped.
+#[inline]
+pub fn dropped(dev: &CStr, cause: &str, packets: u32) {
+    // SAFETY: Both are C strings.
+    unsafe {
+        if sys::sys_trace_drop_enabled() {
+            let cause = terminated::<32>(format_args!("{cause}"));
+            sys::sys_trace_drop(dev.as_char_ptr(), cause.as_ptr(), packets);
+        }
+    }
+}

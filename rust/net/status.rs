@@ -1,0 +1,221 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A generic netlink family with one command, which dumps the state of a driver's devices.
+
+use crate::{Device, Driver, FamilyRef, Ref};
+use core::{fmt, fmt::Write, ptr::null_mut};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    str::Formatter,
+    sync::{
+        atomic::{Atomic, AtomicFlag, Relaxed},
+        rcu,
+    },
+    types::Opaque,
+};
+
+/// A driver that reports its state.
+pub trait Status: Driver {
+    /// The family's name, shorter than 16 bytes.
+    const FAMILY: &'static CStr;
+    /// The number of its command.
+    const COMMAND: u8;
+
+    /// Adds all of a device's records. It is called again, and must start again, after each error
+    /// of [`Records::add`]. Anyone may ask. May sleep.
+    fn report(dev: &Device<Self>, records: &mut Records) -> Result;
+}
+
+/// An attribute's value.
+pub enum Value<'a> {
+    /// The attribute is left out.
+    None,
+    /// A number.
+    Number(u64),
+    /// Text, cut at 127 bytes.
+    Text(&'a dyn fmt::Display),
+}
+
+/// One part of a dump.
+///
+/// # Invariants
+///
+/// The pointers are those of a `dumpit` call in progress.
+pub struct Records {
+    skb: *mut sys::sk_buff,
+    callback: *mut sys::netlink_callback,
+    /// The device's records that have been offered, and those that have been sent.
+    offered: usize,
+    sent: usize,
+}
+
+impl Records {
+    fn put(&mut self, number: u16, value: &Value<'_>) -> Result {
+        let mut text = [0; 128];
+        if let Value::Text(value) = value {
+            let _ = write!(Formatter::new(&mut text[..127]), "{value}");
+        }
+        // SAFETY: By the invariant, and the text has a terminator.
+        to_result(unsafe {
+            match value {
+                Value::None => 0,
+                Value::Number(value) => sys::nla_put_uint(self.skb, number.into(), *value),
+                Value::Text(_) => sys::nla_put_string(self.skb, number.into(), text.as_ptr()),
+            }
+        })
+    }
+
+    /// Adds a message, unless an earlier part had it. Fails when this part is full.
+    pub fn add(&mut self, command: u8, attributes: &[(u16, Value<'_>)]) -> Result {
+        self.offered += 1;
+        if self.offered <= self.sent {
+            return Ok(());
+        }
+        // SAFETY: By the invariant. The message is ended or cancelled before the next is begun.
+        unsafe {
+            let header = sys::genlmsg_put(
+                self.skb,
+                sys::sys_netlink_portid((*self.callback).skb),
+                (*(*self.callback).nlh).nlmsg_seq,
+                FAMILY.0.get(),
+                sys::NLM_F_MULTI as c_int,
+                command,
+            );
+            if header.is_null() {
+                return Err(EMSGSIZE);
+            }
+            let result = attributes
+                .iter()
+                .try_for_each(|(number, value)| self.put(*number, value));
+            result.inspect_err(|_| sys::genlmsg_cancel(self.skb, header))?;
+            sys::genlmsg_end(self.skb, header);
+        }
+        self.sent = self.offered;
+        Ok(())
+    }
+}
+
+struct Static(Opaque<sys::genl_family>);
+
+// SAFETY: It is written once, before the core sees it, and then only by the core.
+unsafe impl Sync for Static {}
+
+/// Static, since a dump keeps only the module, and may go on after the family is unregistered.
+static FAMILY: Static = Static(Opaque::zeroed());
+static USED: AtomicFlag = AtomicFlag::new(false);
+/// The sysfs group that marks the driver's devices, or null.
+static MARK: Atomic<*const sys::attribute_group> = Atomic::new(core::ptr::null());
+
+/// The registered family. A module can make one, once.
+pub struct Registration<T: Status> {
+    _family: FamilyRef<T>,
+}
+
+impl<T: Status> Registration<T> {
+    const OPS: &'static sys::genl_ops = &sys::genl_ops {
+        cmd: T::COMMAND,
+        dumpit: Some(Self::dump),
+        // SAFETY: Null pointers and clear flags are valid.
+        ..unsafe { core::mem::zeroed() }
+    };
+
+    /// Registers it for the devices of `family`.
+    pub fn new(module: &'static ThisModule, family: FamilyRef<T>) -> Result<Self> {
+        let mut raw = sys::genl_family {
+            version: 1,
+            n_ops: 1,
+            ops: Self::OPS,
+            module: module.as_ptr().cast(),
+            ..Default::default()
+        };
+        let name = T::FAMILY.to_bytes_with_nul();
+        raw.name
+            .get_mut(..name.len())
+            .ok_or(EINVAL)?
+            .copy_from_slice(name);
+        raw.set_netnsok(1);
+        raw.set_parallel_ops(1);
+        if USED.xchg(true, Relaxed) {
+            return Err(EBUSY);
+        }
+        // SAFETY: `USED` lets only us write it, and it is static.
+        to_result(unsafe {
+            FAMILY.0.get().write(raw);
+            sys::genl_register_family(FAMILY.0.get())
+        })?;
+        MARK.store(family.files().as_raw(), Relaxed);
+        Ok(Self { _family: family })
+    }
+
+    /// The first of our devices in `namespace` from `index` on, which is moved to it.
+    ///
+    /// # Safety
+    ///
+    /// `namespace` is live.
+    unsafe fn next(namespace: *mut sys::net, index: &mut c_ulong) -> Option<Ref<T>> {
+        let _rcu = rcu::read_lock();
+        loop {
+            // SAFETY: RCU keeps what the look-up finds. The mark is cleared a grace period before
+            // its group can be freed, so a listed device that has it is one of this driver's.
+            unsafe {
+                let dev = sys::sys_next_netdev(namespace, index);
+                if dev.is_null() {
+                    return None;
+                }
+                let mark = MARK.load(Relaxed);
+                if !mark.is_null() && (*dev).sysfs_groups[0] == mark {
+                    return Some(Device::<T>::from_raw(dev).hold());
+                }
+            }
+            *index += 1;
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only generic netlink may call this.
+    unsafe extern "C" fn dump(
+        skb: *mut sys::sk_buff,
+        callback: *mut sys::netlink_callback,
+    ) -> c_int {
+        // SAFETY: The callback's context is ours, and starts zeroed. The socket keeps its namespace.
+        let ([index, sent, ..], namespace) = unsafe {
+            (
+                &mut (*callback).__bindgen_anon_1.args,
+                sys::sock_net((*skb).sk),
+            )
+        };
+        let mut position = *index as c_ulong;
+        // SAFETY: As above.
+        while let Some(dev) = unsafe { Self::next(namespace, &mut position) } {
+            let mut records = Records {
+                skb,
+                callback,
+                offered: 0,
+                sent: if position == *index as c_ulong {
+                    *sent as usize
+                } else {
+                    0
+                },
+            };
+            let result = T::report(&dev, &mut records);
+            (*index, *sent) = (position as c_long, records.sent as c_long);
+            // For a full part, netlink calls again.
+            if let Err(error) = result {
+                return error.to_errno();
+            }
+            position += 1;
+        }
+        0
+    }
+}
+
+impl<T: Status> Drop for Registration<T> {
+    fn drop(&mut self) {
+        MARK.store(null_mut(), Relaxed);
+        // SAFETY: `new` registered it.
+        unsafe { sys::genl_unregister_family(FAMILY.0.get()) };
+        rcu::synchronize_rcu();
+    }
+}

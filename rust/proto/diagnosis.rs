@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Why a link has no carrier.
+//!
+//! A refused join does not say what was wrong. The group's own record does (InfiniBand
+//! Architecture, volume 1, 15.2.5.17), so we ask for that and compare it with the port.
+
+use crate::{
+    address::{Gid, Guid, PKey},
+    rate::{Gbps, Rate, RateCode},
+};
+use core::fmt;
+
+/// A management datagram.
+pub type Mad = [u8; 256];
+
+const RECORD: usize = 56;
+const NO_RECORDS: u16 = 0x0300;
+
+/// A Get of the MCMemberRecord of `group`, but for its transaction id.
+pub fn group_query(group: Gid) -> Mad {
+    let mut mad = [0; 256];
+    // Base version, class, class version and method; the attribute; MGID as the only component.
+    mad[..4].copy_from_slice(&[1, 3, 2, 1]);
+    mad[17] = 0x38;
+    mad[RECORD - 1] = 1;
+    mad[RECORD..RECORD + 16].copy_from_slice(&group.to_bytes());
+    mad
+}
+
+/// What stands between a link and carrier.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cause {
+    /// It is administratively down.
+    Down,
+    /// The port has no physical link.
+    CableOut,
+    /// The port has a link, and nobody has configured it.
+    NoManager,
+    /// The port is not in the partition.
+    NoPKey(PKey),
+    /// The port does not have the address that the administrator chose.
+    NoGuid(Guid),
+    /// Nothing is wrong yet.
+    Joining,
+    /// The subnet manager has made no broadcast group.
+    NoGroup(PKey),
+    /// The group's MTU and the port's, in bytes.
+    Mtu(u32, u32),
+    /// The group's rate and the port's, in Mb/s.
+    Rate(u32, u32),
+    /// The join was refused for a reason that we cannot see.
+    Refused,
+    /// The join was not answered.
+    Silent,
+    /// This host ran out of something.
+    Resources,
+}
+
+impl Cause {
+    /// Explains a refusal by the answer to [`group_query`], on a port of that MTU and rate.
+    pub fn of_refusal(answer: &Mad, pkey: PKey, port_mtu: u32, port_rate: Rate) -> Self {
+        let (mtu, rate) = (
+            answer[RECORD + 38] & 0x3f,
+            RateCode(answer[RECORD + 42] & 0x3f),
+        );
+        match u16::from_be_bytes([answer[4], answer[5]]) {
+            NO_RECORDS => Self::NoGroup(pkey),
+            0 if mtu <= 5 && (128 << mtu) > port_mtu => Self::Mtu(128 << mtu, port_mtu),
+            0 if port_rate.cap(rate) != rate => {
+                Self::Rate(rate.mbps().unwrap_or(0), port_rate.mbps().unwrap_or(0))
+            }
+            _ => Self::Refused,
+        }
+    }
+
+    /// A word for programs.
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::Down => "down",
+            Self::CableOut => "cable-out",
+            Self::NoManager => "no-subnet-manager",
+            Self::NoPKey(_) => "no-pkey",
+            Self::NoGuid(_) => "no-guid",
+            Self::Joining => "joining",
+            Self::NoGroup(_) => "no-broadcast-group",
+            Self::Mtu(..) => "group-mtu",
+            Self::Rate(..) => "group-rate",
+            Self::Refused => "sa-refused",
+            Self::Silent => "sa-silent",
+            Self::Resources => "no-resources",
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Down => f.write_str("the interface is down"),
+            Self::CableOut => f.write_str("the cable is out, or the link has not trained"),
+            Self::NoManager => f.write_str("no subnet manager has activated the port"),
+            Self::NoPKey(pkey) => write!(f, "P_Key {pkey} is not in the port's table"),
+            Self::NoGuid(guid) => write!(f, "GUID {guid} is not in the port's table"),
+            Self::Joining => f.write_str("joining the broadcast group"),
+            Self::NoGroup(pkey) => write!(f, "partition {pkey} has no broadcast group"),
+            Self::Mtu(group, port) => {
+                write!(f, "the group's MTU, {group}, is above the port's, {port}")
+            }
+            Self::Rate(group, port) => {
+                write!(
+                    f,
+                    "the group's rate, {}, is above the port's, {}",
+                    Gbps(group),
+                    Gbps(port)
+                )
+            }
+            Self::Refused => f.write_str("the SA refused"),
+            Self::Silent => f.write_str("the SA does not answer"),
+            Self::Resources => f.write_str("out of memory or HCA resources"),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The generic netlink family through which `ipoibstat` reads the driver's state.
+//!
+//! A dump gives, for each interface in the caller's namespace, a [`Record::Link`] and then the
+//! records that belong to it. The numbers here are a stable interface: only add to them.
+
+/// The family's name.
+pub const FAMILY: &core::ffi::CStr = c"ipoib_rs";
+/// Its one command.
+pub const DUMP: u8 = 1;
+
+/// The command of a message in the dump.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Record {
+    /// An interface.
+    Link = 1,
+    /// A port that it sends to.
+    Peer,
+    /// A multicast group.
+    Group,
+    /// A cause of drops, and their count.
+    Drops,
+}
+
+/// How an attribute is encoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    /// Four or eight bytes in host order.
+    Number,
+    /// A string with a terminator.
+    Text,
+}
+
+macro_rules! fields {
+    ($($number:literal $variant:ident $name:literal $encoding:ident,)*) => {
+        /// An attribute. `ipoibstat.8` describes each under its name.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[repr(u16)]
+        #[allow(missing_docs)]
+        pub enum Field { $($variant = $number,)* }
+
+        impl Field {
+            /// The name and the encoding of attribute `number`.
+            pub fn describe(number: u16) -> Option<(&'static str, Encoding)> {
+                match number {
+                    $($number => Some(($name, Encoding::$encoding)),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+fields! {
+    1 Name "name" Text,
+    2 Parent "parent" Text,
+    3 Hca "hca" Text,
+    4 Port "port" Number,
+    5 Guid "guid" Text,
+    6 Gid "gid" Text,
+    7 Qpn "qpn" Number,
+    8 Lid "lid" Number,
+    9 Rate "rate" Text,
+    10 Mbps "mbps" Number,
+    11 Mode "mode" Text,
+    12 Mtu "mtu" Number,
+    13 PKey "pkey" Text,
+    14 State "state" Text,
+    15 Reason "reason" Text,
+    16 Transport "transport" Text,
+    17 Connection "connection" Text,
+    18 Membership "membership" Text,
+    19 Count "count" Number,
+}

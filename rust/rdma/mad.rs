@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A management agent, for questions to the subnet administrator that `ib_core` has no call for.
+
+use crate::port::Port;
+use core::ptr::null_mut;
+use kernel::{
+    error::{from_err_ptr, to_result},
+    prelude::*,
+    sync::{Arc, SetOnce},
+    types::ScopeGuard,
+};
+use kext::sync::Waker;
+
+/// A management datagram.
+pub type Mad = [u8; 256];
+
+/// The length of the common, RMPP and SA headers.
+const HEADERS: c_int = 56;
+
+struct Mailbox {
+    answer: SetOnce<Result<Mad>>,
+    waker: Waker,
+}
+
+/// A question. Once it is dropped it runs out, and its answer reaches nobody.
+pub struct Question(Arc<Mailbox>);
+
+impl Question {
+    /// The answer, whatever its status, or `ETIMEDOUT`, once there is either.
+    pub fn answer(&self) -> Option<Result<&Mad>> {
+        Some(self.0.answer.as_ref()?.as_ref().map_err(|&error| error))
+    }
+}
+
+/// An agent on a port's general services queue pair. Dropping it cancels its questions.
+///
+/// # Invariants
+///
+/// It owns `raw`, an agent of `port`. Each send owns its handle, and a reference to a mailbox in
+/// its first context.
+pub struct Agent {
+    raw: *mut sys::ib_mad_agent,
+    port: Port,
+}
+
+// SAFETY: The MAD layer locks an agent.
+unsafe impl Send for Agent {}
+// SAFETY: As above.
+unsafe impl Sync for Agent {}
+
+impl Agent {
+    /// Registers an agent that receives only the answers to its own questions.
+    pub fn new(port: &Port) -> Result<Self> {
+        let (device, kind) = (port.device().as_raw(), sys::IB_QPT_GSI);
+        // SAFETY: The port is live, and the handlers need no context.
+        let raw = from_err_ptr(unsafe {
+            sys::ib_register_mad_agent(
+                device,
+                port.number(),
+                kind,
+                null_mut(),
+                0,
+                Some(Self::ended),
+                Some(Self::answered),
+                null_mut(),
+                0,
+            )
+        })?;
+        let port = port.clone();
+        Ok(Self { raw, port })
+    }
+
+    /// A handle for the subnet manager, which the caller must destroy.
+    fn manager(&self) -> Result<*mut sys::ib_ah> {
+        let (device, number) = (self.port.device().as_raw(), self.port.number());
+        let (mut port, mut attr) = (sys::ib_port_attr::default(), sys::rdma_ah_attr::default());
+        // SAFETY: The port is live, and the agent keeps its queue pair and that one's domain.
+        unsafe {
+            to_result(sys::ib_query_port(device, number, &mut port))?;
+            attr.type_ = sys::rdma_ah_find_type(device, number);
+            (attr.port_num, attr.sl) = (number, port.sm_sl);
+            sys::rdma_ah_set_dlid(&mut attr, port.sm_lid);
+            // Virtual functions can only be reached with a global route header.
+            if sys::rdma_is_grh_required(device, number) {
+                let gid = (u128::from(port.subnet_prefix) << 64)
+                    | u128::from(sys::SYS_SA_WELL_KNOWN_GUID);
+                attr.ah_flags = sys::IB_AH_GRH as u8;
+                attr.grh.dgid.raw = gid.to_be_bytes();
+            }
+            from_err_ptr(sys::rdma_create_ah(
+                (*(*self.raw).qp).pd,
+                &mut attr,
+                sys::RDMA_CREATE_AH_SLEEPABLE,
+            ))
+        }
+    }
+
+    /// Sends `request`, with a transaction id of our own, and waits up to two seconds.
+    pub fn ask(&self, request: &Mad, waker: Waker) -> Result<Question> {
+        let pkey_index = self.port.find_pkey(0xffff).ok_or(ENOENT)?;
+        let answer = SetOnce::new();
+        let mailbox = Arc::new(Mailbox { answer, waker }, GFP_KERNEL)?;
+        // SAFETY: The handle is ours until a send owns it.
+        let destroy = |ah| unsafe { sys::rdma_destroy_ah(ah, sys::RDMA_DESTROY_AH_SLEEPABLE) };
+        let ah = ScopeGuard::new_with_data(self.manager()?, destroy);
+        let (rest, flags) = (
+            size_of::<Mad>() as c_int - HEADERS,
+            kernel::bindings::GFP_KERNEL,
+        );
+        // SAFETY: The buffer is a whole MAD, and ours until it is posted. It is then freed by
+        // `ended`, which the MAD layer calls exactly once, and otherwise here.
+        unsafe {
+            let send = from_err_ptr(sys::ib_create_send_mad(
+                self.raw, 1, pkey_index, 0, HEADERS, rest, flags, 1,
+            ))?;
+            let id = (u64::from((*self.raw).hi_tid) << 32) | u64::from(kext::random_u32());
+            let mad = &mut *(*send).mad.cast::<Mad>();
+            *mad = *request;
+            mad[8..16].copy_from_slice(&id.to_be_bytes());
+            ((*send).ah, (*send).timeout_ms, (*send).retries) = (ah.dismiss(), 500, 3);
+            (*send).context[0] = mailbox.clone().into_raw().cast_mut().cast();
+            to_result(sys::ib_post_send_mad(send, null_mut()))
+                .inspect_err(|_| drop(Self::free(send)))?;
+        }
+        Ok(Question(mailbox))
+    }
+
+    /// # Safety
+    ///
+    /// `send` was made by `ask`, and the MAD layer is done with it.
+    unsafe fn free(send: *mut sys::ib_mad_send_buf) -> Arc<Mailbox> {
+        // SAFETY: By the invariant. The buffer goes last: it is what keeps the agent.
+        unsafe {
+            let mailbox = Arc::from_raw((*send).context[0].cast());
+            sys::rdma_destroy_ah((*send).ah, sys::RDMA_DESTROY_AH_SLEEPABLE);
+            sys::ib_free_send_mad(send);
+            mailbox
+        }
+    }
+
+    /// # Safety
+    ///
+    /// Only the MAD layer may call this, in process context, when a send of `ask` is over.
+    unsafe extern "C" fn ended(_: *mut sys::ib_mad_agent, end: *mut sys::ib_mad_send_wc) {
+        // SAFETY: The caller is done with the send.
+        let mailbox = unsafe { Self::free((*end).send_buf) };
+        // An answer comes before the end, and is kept.
+        mailbox.answer.populate(Err(ETIMEDOUT));
+        mailbox.waker.wake();
+    }
+
+    /// # Safety
+    ///
+    /// Only the MAD layer may call this, with a message that is ours to free.
+    unsafe extern "C" fn answered(
+        _: *mut sys::ib_mad_agent,
+        send: *mut sys::ib_mad_send_buf,
+        received: *mut sys::ib_mad_recv_wc,
+    ) {
+        // SAFETY: `send` is null or has not ended, and a receive buffer is at least a whole MAD.
+        unsafe {
+            if !send.is_null() {
+                let mad = *(*received).recv_buf.__bindgen_anon_1.mad.cast::<Mad>();
+                (*(*send).context[0].cast::<Mailbox>())
+                    .answer
+                    .populate(Ok(mad));
+            }
+            sys::ib_free_recv_mad(received);
+        }
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        // SAFETY: It is ours. This waits for both handlers.
+        unsafe { sys::ib_unregister_mad_agent(self.raw) }
+    }
+}
