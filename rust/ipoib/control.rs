@@ -26,7 +26,7 @@ use kernel::{
     rbtree::RBTree,
     time::{Instant, Monotonic},
 };
-use kext::{sync::Waker, work::Job, NoIo};
+use kext::{work::Job, NoIo};
 use net::{napi::Napi, Device, Level, Ref, Rtnl};
 use pass::Pass;
 use proto::{
@@ -34,9 +34,9 @@ use proto::{
     diagnosis::Cause,
     link::{Endpoint, Event, Link, Partition},
     rate::Rate,
-    time::Time,
+    time::{Progress, Time},
 };
-use queues::Queues;
+use queues::{ConnectedCq, Queues};
 
 /// What [`Interface::post`] can say.
 pub(crate) mod event {
@@ -69,7 +69,8 @@ pub(crate) struct Control {
     fabric: Option<Fabric>,
     /// There while the link has a partition.
     queues: Option<Queues>,
-    /// There while the link is up.
+    /// These two are there while the link is up.
+    connected: Option<ConnectedCq>,
     napi: Option<Napi<Interface>>,
     epoch: Instant<Monotonic>,
     survey_at: Option<Time>,
@@ -82,6 +83,8 @@ pub(crate) struct Control {
     first_pkey: PKey,
     moderation: Option<(u16, u16)>,
     diagnosis: Diagnosis,
+    /// Until then, a fault of the HCA is taken for the one that was last logged.
+    quiet_until: Time,
 }
 
 /// An interface's control plane as a job for its worker.
@@ -114,7 +117,10 @@ pub(crate) fn run_now(dev: &Device<Interface>, events: u32) {
 /// Starts the queues, if the port has the partition. Carrier comes later.
 pub(crate) fn open(dev: &Device<Interface>, rtnl: &Rtnl) -> Result {
     with(dev, |control, pass| {
-        control.napi = Some(Napi::new(dev, rtnl, dev.waker.clone())?);
+        let napi = control
+            .napi
+            .insert(Napi::new(dev, rtnl, dev.waker.clone())?);
+        control.connected = Some(ConnectedCq::new(napi.waker()));
         control.first_pkey = pass.settings.shown.pkey;
         control.step(pass, Event::Open)?;
         control.survey(pass).inspect_err(|_| control.shut(pass))
@@ -143,6 +149,7 @@ impl Control {
             link: Link::Closed,
             fabric: None,
             queues: None,
+            connected: None,
             napi: None,
             epoch: Instant::now(),
             survey_at: None,
@@ -153,11 +160,8 @@ impl Control {
             first_pkey: PKey::INVALID,
             moderation: Some((0, 0)),
             diagnosis: Diagnosis::default(),
+            quiet_until: Time(0),
         }
-    }
-
-    fn napi_waker(&self) -> Result<Waker> {
-        self.napi.as_ref().map(Napi::waker).ok_or(ENETDOWN)
     }
 
     /// Moves the link on, and makes its new state true. Only starting the queues can fail.
@@ -176,10 +180,8 @@ impl Control {
         }
         if let Some(partition) = actions.start {
             self.restart_at = pass.now.after(TICK_MS);
-            match self
-                .napi_waker()
-                .and_then(|napi| Queues::start(pass, partition, napi))
-            {
+            let connected = self.connected.as_mut().ok_or(ENETDOWN);
+            match connected.and_then(|connected| Queues::start(pass, partition, connected)) {
                 Ok(queues) => self.queues = Some(queues),
                 Err(error) => {
                     self.link.step(Event::Reset);
@@ -207,7 +209,7 @@ impl Control {
 
     fn shut(&mut self, pass: &mut Pass<'_>) {
         self.retreat(pass, Event::Close);
-        self.napi = None;
+        (self.connected, self.napi) = (None, None);
         self.diagnosis.tend(pass, false, None);
     }
 
@@ -258,6 +260,13 @@ impl Control {
         Ok(())
     }
 
+    /// Logs a fault that comes back once, however long it lasts.
+    fn log_fault(&mut self, pass: &Pass<'_>, line: core::fmt::Arguments<'_>) {
+        if pass.now < self.quiet_until || pass.dev.log(Level::Warning, line) {
+            self.quiet_until = pass.now.after(2 * Progress::PATIENCE_MS);
+        }
+    }
+
     /// Restarts the queues if the datagram queue pair has stopped working.
     fn check_datagrams(&mut self, pass: &mut Pass<'_>) {
         let (dev, Some(queues)) = (pass.dev, &mut self.queues) else {
@@ -276,7 +285,7 @@ impl Control {
         } else {
             return;
         };
-        dev.log(Level::Warning, format_args!("{why}; restarting the queues"));
+        self.log_fault(pass, format_args!("{why}; restarting the queues"));
         self.retreat(pass, Event::Reset);
         self.survey_at = Some(self.restart_at);
     }
@@ -288,7 +297,10 @@ impl Control {
             _ => (chosen.usecs as u16, chosen.frames as u16),
         };
         if self.moderation.replace(wanted) != Some(wanted) || pass.has(event::MODERATION) {
-            let connected = self.queues.as_ref().and_then(Queues::connected_cq);
+            let connected = self
+                .connected
+                .as_ref()
+                .and_then(|connected| connected.cq.as_ref());
             for cq in [connected, Some(&pass.dev.cq)].into_iter().flatten() {
                 // `ethtool` has reported what the HCA refuses, and DIM's advice is only advice.
                 let _ = cq.moderate(wanted.0, wanted.1);
@@ -311,20 +323,20 @@ impl Control {
         self.check_datagrams(pass);
         if pass.has(event::SURVEY) || self.survey_at.is_some_and(|at| pass.now >= at) {
             if let Err(error) = self.survey(pass) {
-                pass.dev.log(
-                    Level::Warning,
+                self.log_fault(
+                    pass,
                     format_args!("cannot start on the port: {error:?}; retrying"),
                 );
             }
         }
         pass.wake_at(self.survey_at);
 
-        if let Some(queues) = &mut self.queues {
+        if let (Some(queues), Some(cq)) = (&mut self.queues, &mut self.connected) {
             let joined = self
                 .fabric
                 .as_mut()
-                .is_some_and(|fabric| fabric.tend(pass, queues));
-            queues.tend(pass);
+                .is_some_and(|fabric| fabric.tend(pass, queues, cq));
+            queues.tend(pass, cq);
             if joined {
                 self.retreat(pass, Event::Joined);
             }

@@ -76,7 +76,7 @@ impl Port {
         drop(member);
     }
 
-    /// Its interfaces, children first. The one last returned may be unregistered meanwhile.
+    /// Its interfaces, children first.
     pub(crate) fn interfaces(
         self: Arc<Self>,
         _: &Rtnl,
@@ -176,14 +176,14 @@ impl Served {
 
 impl Drop for Served {
     fn drop(&mut self) {
-        let rtnl = Rtnl::lock();
+        let mut rtnl = Rtnl::lock();
         self.port
             .shared
             .ports
             .lock()
             .retain(|port| !Arc::ptr_eq(port, &self.port));
         let members = core::mem::take(&mut *self.port.members.lock());
-        Device::unregister(&rtnl, members.iter().rev().map(|member| &*member.dev));
+        Device::unregister(&mut rtnl, members.iter().rev().map(|member| &*member.dev));
     }
 }
 

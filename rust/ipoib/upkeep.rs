@@ -48,7 +48,14 @@ impl Upkeep {
 
 impl Job for Upkeep {
     fn run(&self) -> Option<u32> {
-        let rtnl = Rtnl::lock();
+        let mut rtnl = Rtnl::lock();
+        let doomed = |rtnl: &Rtnl| {
+            self.interfaces(rtnl)
+                .find(|dev| dev.settings().tie == Tie::Doomed && dev.is_registered(rtnl))
+        };
+        while let Some(dev) = doomed(&rtnl) {
+            Device::unregister(&mut rtnl, [&*dev]);
+        }
         self.interfaces(&rtnl).for_each(|dev| tend(&dev, &rtnl));
         self.name_files(&rtnl);
         None
@@ -61,18 +68,14 @@ fn tend(dev: &Device<Interface>, rtnl: &Rtnl) {
     if core::mem::take(&mut dev.settings.lock().announce) {
         dev.announce(rtnl);
     }
-    match dev.settings().tie {
-        Tie::Doomed => Device::unregister(rtnl, [dev]),
-        Tie::Lags { up } => {
-            dev.settings.lock().tie = Tie::Follows;
-            if let Err(error) = dev.set_running(rtnl, up) {
-                dev.log(
-                    Level::Warning,
-                    format_args!("cannot follow its parent: {error:?}"),
-                );
-            }
+    if let Tie::Lags { up } = dev.settings().tie {
+        dev.settings.lock().tie = Tie::Follows;
+        if let Err(error) = dev.set_running(rtnl, up) {
+            dev.log(
+                Level::Warning,
+                format_args!("cannot follow its parent: {error:?}"),
+            );
         }
-        Tie::Follows | Tie::Independent => {}
     }
 }
 

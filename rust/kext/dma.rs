@@ -3,30 +3,28 @@
 //! Memory that one subsystem owns and another hands to a device.
 
 use core::marker::PhantomData;
-use kernel::{device::Device, sync::aref::ARef};
+use kernel::sync::Arc;
 
 /// The device that memory is mapped for. With none, a DMA address is a kernel pointer.
 #[derive(Clone)]
 pub struct Target {
     raw: *mut sys::device,
-    _held: Option<ARef<Device>>,
+    _owner: Arc<dyn Send + Sync>,
 }
 
-// SAFETY: `raw` is only the address of the device that `_held` counts a reference to.
+// SAFETY: `raw` is only the address of a device that `_owner` keeps.
 unsafe impl Send for Target {}
 // SAFETY: As above.
 unsafe impl Sync for Target {}
 
 impl Target {
-    /// Takes a reference to a device.
+    /// Names a device.
     ///
     /// # Safety
     ///
-    /// `raw` is null or a live device.
-    pub unsafe fn new(raw: *mut sys::device) -> Self {
-        // SAFETY: The caller says that it is live.
-        let _held = (!raw.is_null()).then(|| unsafe { Device::get_device(raw.cast()) });
-        Self { raw, _held }
+    /// `raw` is null, or a device that can do DMA for as long as `owner` exists.
+    pub unsafe fn new(raw: *mut sys::device, owner: Arc<dyn Send + Sync>) -> Self {
+        Self { raw, _owner: owner }
     }
 
     /// The device, or null.

@@ -37,6 +37,13 @@ impl<T> Clone for Lease<T> {
     }
 }
 
+impl<T: Send + Sync + 'static> Lease<T> {
+    /// The same lease, for a holder who need not know of what.
+    pub fn erase(self) -> Arc<dyn Send + Sync> {
+        self.0
+    }
+}
+
 impl<T> Deref for Lease<T> {
     type Target = T;
 

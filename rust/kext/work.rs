@@ -42,6 +42,14 @@ impl Queue {
     pub fn for_reclaim(name: &CStr) -> Result<Arc<Self>> {
         Self::with_flags(name, sys::WQ_MEM_RECLAIM)
     }
+
+    /// Drops `value` on this queue, or here if there is no memory for that. It must not hold the
+    /// last reference to the queue, whose drop waits for it.
+    pub fn drop_later<T: Send + 'static>(&self, value: T) {
+        // SAFETY: By the invariant, and destroying the queue first drains it.
+        let queue = unsafe { kernel::workqueue::Queue::from_raw(self.0.as_ptr().cast()) };
+        let _ = queue.try_spawn(GFP_KERNEL, move || drop(value));
+    }
 }
 
 impl Drop for Queue {

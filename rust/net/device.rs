@@ -187,7 +187,11 @@ impl<T: Driver> Device<T> {
     pub fn announce(&self, rtnl: &Rtnl) {
         if self.is_registered(rtnl) {
             // SAFETY: The device is registered and RTNL is held.
-            unsafe { sys::__netdev_notify_peers(self.as_raw()) }
+            unsafe {
+                // This has the stack notice a new carrier now. Until it does, it drops packets.
+                sys::ethtool_op_get_link(self.as_raw());
+                sys::__netdev_notify_peers(self.as_raw());
+            }
         }
     }
 
@@ -208,7 +212,9 @@ impl<T: Driver> Device<T> {
     }
 
     /// Unregisters devices together. Drop the references before RTNL, which waits for them.
-    pub fn unregister<'a>(rtnl: &Rtnl, devices: impl IntoIterator<Item = &'a Self>) {
+    ///
+    /// Only whoever took RTNL has `&mut`, so this cannot happen inside a callback.
+    pub fn unregister<'a>(rtnl: &mut Rtnl, devices: impl IntoIterator<Item = &'a Self>) {
         let list = Opaque::<sys::list_head>::uninit();
         let head = list.get();
         // SAFETY: `head` stays on the stack until the last call empties it. Each device is

@@ -8,7 +8,7 @@ use kernel::{page::PAGE_SIZE, prelude::*, str::Formatter, sync::LockClassKey, ty
 
 /// Writes a file's contents.
 pub type Show<T> = fn(&T, &mut dyn fmt::Write) -> fmt::Result;
-/// Acts on a write, under RTNL. It must not unregister a device, which would wait for sysfs.
+/// Acts on a write, under RTNL.
 pub type Store<T> = fn(&Device<T>, &Rtnl, &[u8]) -> Result;
 
 /// One file. Anyone may read it if it can show, and root may write it if it can store.

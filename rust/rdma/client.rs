@@ -7,10 +7,13 @@ use core::{net::IpAddr, ptr::null_mut};
 use kernel::{
     error::to_result,
     prelude::*,
-    sync::atomic::{Acquire, Atomic, Full, Release},
+    sync::{
+        atomic::{Acquire, Atomic, Full, Release},
+        Arc,
+    },
     types::Opaque,
 };
-use kext::{lease::Anchor, netdev::Held};
+use kext::{lease::Anchor, netdev::Held, work::Queue};
 
 /// What an incoming RDMA-CM request says of the network device that it is for.
 pub struct Query {
@@ -46,6 +49,8 @@ static STATE: Atomic<*mut c_void> = Atomic::new(null_mut());
 struct State<T> {
     raw: Opaque<sys::ib_client>,
     client: T,
+    /// Outlives every device, and so all that runs on it.
+    background: Arc<Queue>,
 }
 
 struct Attached<T: Client> {
@@ -72,7 +77,15 @@ impl<T: Client> Registration<T> {
             get_net_dev_by_params: Some(Self::find_netdev),
             ..Default::default()
         });
-        let state = KBox::pin(State { raw, client }, GFP_KERNEL)?;
+        let background = Queue::new(c"rdma_teardown")?;
+        let state = KBox::pin(
+            State {
+                raw,
+                client,
+                background,
+            },
+            GFP_KERNEL,
+        )?;
         let address = core::ptr::from_ref(&*state).cast_mut().cast();
         STATE
             .cmpxchg(null_mut(), address, Full)
@@ -96,7 +109,7 @@ impl<T: Client> Registration<T> {
         let state = unsafe { &*STATE.load(Acquire).cast::<State<T>>() };
         kernel::error::from_result(|| {
             // SAFETY: `remove` drops the anchor, or we do before we fail.
-            let (device, _anchor) = unsafe { Device::anchor(raw) }?;
+            let (device, _anchor) = unsafe { Device::anchor(raw, state.background.clone()) }?;
             let data = state.client.add(device)?;
             let attached = KBox::new(Attached::<T> { data, _anchor }, GFP_KERNEL)?;
             // SAFETY: This is the call for `add` to make.

@@ -5,7 +5,10 @@
 //! Its callbacks only record what happened and wake the owner, who does the rest.
 
 use crate::{path::Path, qp::Qp, Device, Gid};
-use core::ptr::{from_ref, null, null_mut};
+use core::{
+    mem::ManuallyDrop,
+    ptr::{from_ref, null, null_mut},
+};
 use kernel::{
     error::{from_err_ptr, to_result},
     new_spinlock,
@@ -135,8 +138,18 @@ fn random_psn() -> u32 {
     kext::random_u32() & 0xff_ffff
 }
 
-/// One end of a connection. Dropping it rejects or disconnects, without waiting for the peer.
-pub struct Connection(Id<Mailbox>);
+/// One end of a connection. Dropping it rejects or disconnects, in the background.
+pub struct Connection(ManuallyDrop<Id<Mailbox>>);
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        // SAFETY: The field is not used again.
+        let id = unsafe { ManuallyDrop::take(&mut self.0) };
+        // Destroying an id waits until the HCA has sent its last message, which a silent one
+        // never does.
+        id.device.clone().background().drop_later(id);
+    }
+}
 
 impl Connection {
     /// Sends a request for `qp`. `waker` is woken when there is a [`Self::reply`] or an end.
@@ -174,7 +187,7 @@ impl Connection {
         };
         // SAFETY: The id is live, and all that the request points to is copied.
         to_result(unsafe { sys::ib_send_cm_req(id.raw, &mut request) })?;
-        Ok(Self(id))
+        Ok(Self(ManuallyDrop::new(id)))
     }
 
     /// The private data of the peer's reply, once it has come.
@@ -313,7 +326,8 @@ impl Listener {
         // SAFETY: A request's new id has the context of the listener, which the CM holds.
         let (backlog, event) = unsafe { (&*(*raw).context.cast::<Backlog>(), &*event) };
         if event.event != sys::IB_CM_REQ_RECEIVED {
-            return 0;
+            // A datagram service request. Its id is new too, and an error has the CM destroy it.
+            return EINVAL.to_errno();
         }
         let mailbox = Mailbox::new(backlog.waker.clone());
         let mut requests = backlog.requests.lock();
@@ -330,11 +344,11 @@ impl Listener {
             let (context, device) = (mailbox.into(), backlog.device.clone());
             let details = &event.param.req_rcvd;
             Request {
-                connection: Connection(Id {
+                connection: Connection(ManuallyDrop::new(Id {
                     raw,
                     context,
                     device,
-                }),
+                })),
                 peer: (*details.primary_path).dgid.raw,
                 port: details.port.into(),
                 pkey: u16::from_be((*details.primary_path).pkey),

@@ -7,6 +7,7 @@ use kext::{
     dma,
     lease::{Anchor, Lease},
     netdev::Placement,
+    work::Queue,
 };
 
 /// # Invariants
@@ -15,6 +16,7 @@ use kext::{
 pub(crate) struct Inner {
     raw: *mut sys::ib_device,
     sa: Pin<KBox<Opaque<sys::ib_sa_client>>>,
+    background: Arc<Queue>,
 }
 
 // SAFETY: The core and the provider lock what they share.
@@ -62,11 +64,18 @@ impl Device {
     /// # Safety
     ///
     /// The core has added `raw`, and the anchor is dropped before its removal ends.
-    pub(crate) unsafe fn anchor(raw: *mut sys::ib_device) -> Result<(Self, Anchor<Inner>)> {
+    pub(crate) unsafe fn anchor(
+        raw: *mut sys::ib_device,
+        background: Arc<Queue>,
+    ) -> Result<(Self, Anchor<Inner>)> {
         // SAFETY: The slot is pinned and writable.
         let sa = Opaque::ffi_init(|slot| unsafe { sys::ib_sa_register_client(slot) });
         let sa = KBox::pin_init(sa, GFP_KERNEL)?;
-        let anchor = Anchor::new(Inner { raw, sa })?;
+        let anchor = Anchor::new(Inner {
+            raw,
+            sa,
+            background,
+        })?;
         Ok((Self(anchor.lease().clone()), anchor))
     }
 
@@ -77,6 +86,11 @@ impl Device {
 
     pub(crate) fn sa_client(&self) -> *mut sys::ib_sa_client {
         self.0.sa.get()
+    }
+
+    /// For teardown that may wait for the HCA. Only its removal waits for that.
+    pub(crate) fn background(&self) -> &Queue {
+        &self.0.background
     }
 
     pub(crate) fn has(&self, capability: sys::ib_kernel_cap_flags) -> bool {
@@ -119,8 +133,8 @@ impl Device {
 
     /// What its buffers are mapped for.
     pub fn dma_target(&self) -> dma::Target {
-        // SAFETY: The device is live, and its DMA device is live or null.
-        unsafe { dma::Target::new((*self.as_raw()).dma_device) }
+        // SAFETY: Its DMA device is null, or usable until its removal, which waits for the lease.
+        unsafe { dma::Target::new((*self.as_raw()).dma_device, self.0.clone().erase()) }
     }
 
     /// What it offers.

@@ -30,7 +30,7 @@ impl Record {
     pub fn mtu(&self) -> Option<u32> {
         match self.0.mtu {
             code @ 1..=6 => Some(128 << code),
-            7 => Some(10240),
+            7 => Some(crate::port::MAX_DATAGRAM),
             _ => None,
         }
     }

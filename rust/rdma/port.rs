@@ -11,6 +11,9 @@ use kernel::{
 };
 use kext::netdev::VfRequest;
 
+/// Omni-Path has an MTU of 10240, but hfi1's verbs round it down to a power of two.
+pub(crate) const MAX_DATAGRAM: u32 = 8192;
+
 /// What the verbs say of a port.
 #[derive(Clone, Copy)]
 pub struct State {
@@ -88,7 +91,7 @@ impl Port {
             active: attr.state == sys::IB_PORT_ACTIVE,
             lid: attr.lid,
             lmc: attr.lmc,
-            mtu: mtu.try_into()?,
+            mtu: MAX_DATAGRAM.min(mtu.try_into()?),
             active_mtu: 128 << attr.active_mtu.min(5),
             speed: attr.active_speed,
             width: attr.active_width,
@@ -193,9 +196,21 @@ impl Port {
         (result == 0).then_some(index)
     }
 
-    /// Acts on one of its virtual functions. The provider checks `vf`.
+    /// Acts on one of its virtual functions.
     pub fn virtual_function(&self, vf: i32, request: VfRequest<'_>) -> Result {
         let (device, port) = (self.device.as_raw(), self.number);
+        let parent = self.device.placement().parent();
+        // SAFETY: The device keeps its parent, and that its bus.
+        let count = unsafe {
+            parent
+                .as_ref()
+                .and_then(|parent| parent.bus.as_ref()?.num_vf)
+                .map(|count| count(parent))
+        };
+        // mlx5 takes the number for an index unchecked.
+        if vf < 0 || count.is_some_and(|count| vf >= count) {
+            return Err(EINVAL);
+        }
         // SAFETY: By the invariant, and each structure is writable.
         to_result(unsafe {
             match request {

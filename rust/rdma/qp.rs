@@ -55,9 +55,19 @@ pub struct Events {
 struct Context {
     pending: Pending,
     waker: Waker,
-    /// Buffers that the HCA may still use, since it would not reset the queue pair.
     #[pin]
-    stranded: Mutex<KVec<Buffers>>,
+    rings: Mutex<Rings>,
+}
+
+/// Who may post. Providers neither lock a reset against a post, nor forget at a reset what was
+/// posted in the reset state, so a queue pair is only reset when it has no ring, and only has
+/// rings when it has left that state.
+#[derive(Default)]
+struct Rings {
+    started: bool,
+    count: usize,
+    /// The buffers of rings that are gone, until the next reset. There is room for the others'.
+    stranded: KVec<Buffers>,
 }
 
 const FAILED: u32 = 1;
@@ -101,7 +111,7 @@ impl Qp {
         let context = pin_init!(Context {
             pending: Pending::new(),
             waker,
-            stranded <- new_mutex!(KVec::new()),
+            rings <- new_mutex!(Rings::default()),
         });
         let context = KBox::pin_init(context, GFP_KERNEL)?;
         let mut attr = sys::ib_qp_init_attr {
@@ -211,10 +221,40 @@ impl Qp {
 
     /// # Safety
     ///
-    /// The pointers in the fields that `mask` names are null or live.
+    /// The pointers in the fields that `mask` names are null or live. The state is not reset.
     pub(crate) unsafe fn modify(&self, mut attr: sys::ib_qp_attr, mask: c_int) -> Result {
-        // SAFETY: By the invariant, and the caller vouches for the rest.
-        to_result(unsafe { sys::ib_modify_qp(self.raw, &mut attr, mask) })
+        let mut rings = self.context.rings.lock();
+        // SAFETY: By the invariant, and the caller vouches for the rest. The core uses the port's
+        // number as an index before it checks it.
+        unsafe {
+            let ports = (
+                mask as u32 & sys::IB_QP_PORT != 0,
+                mask as u32 & sys::IB_QP_AV != 0,
+            );
+            let foreign = |port| sys::rdma_is_port_valid(self.pd.device().as_raw(), port) == 0;
+            if (ports.0 && foreign(attr.port_num)) || (ports.1 && foreign(attr.ah_attr.port_num)) {
+                return Err(EXDEV);
+            }
+            to_result(sys::ib_modify_qp(self.raw, &mut attr, mask))?;
+        }
+        rings.started |= attr.qp_state == sys::IB_QPS_INIT;
+        Ok(())
+    }
+
+    /// Takes back from the HCA, and frees, all that was posted.
+    fn reset(&self, rings: &mut Rings) -> Result {
+        if rings.count > 0 {
+            return Err(EBUSY);
+        }
+        let mut attr = sys::ib_qp_attr {
+            qp_state: sys::IB_QPS_RESET,
+            ..Default::default()
+        };
+        rings.started = false;
+        // SAFETY: By the invariant, and nothing can post.
+        to_result(unsafe { sys::ib_modify_qp(self.raw, &mut attr, sys::IB_QP_STATE as c_int) })?;
+        rings.stranded.clear();
+        Ok(())
     }
 
     fn enter(&self, state: sys::ib_qp_state, mask: u32, attr: sys::ib_qp_attr) -> Result {
@@ -222,7 +262,7 @@ impl Qp {
             qp_state: state,
             ..attr
         };
-        // SAFETY: No caller sets a pointer.
+        // SAFETY: No caller sets a pointer, or names the reset state.
         unsafe { self.modify(attr, (sys::IB_QP_STATE | mask) as c_int) }
     }
 
@@ -233,7 +273,7 @@ impl Qp {
             pkey_index,
             ..Default::default()
         };
-        self.enter(sys::IB_QPS_RESET, 0, attr)?;
+        self.reset(&mut self.context.rings.lock())?;
         let binding = sys::IB_QP_PORT | sys::IB_QP_PKEY_INDEX | sys::IB_QP_QKEY;
         self.enter(sys::IB_QPS_INIT, binding, attr)?;
         self.enter(sys::IB_QPS_RTR, 0, attr)?;
@@ -272,7 +312,8 @@ impl Qp {
 
     /// Posts an empty send on a failed connection, to complete with `tag` after all else.
     pub fn post_marker(&self, tag: u16) -> Result {
-        if self.datagram {
+        let rings = self.context.rings.lock();
+        if self.datagram || !rings.started {
             return Err(EINVAL);
         }
         let mut request = sys::ib_send_wr {
@@ -285,17 +326,24 @@ impl Qp {
         to_result(unsafe { sys::ib_post_send(self.raw, &request, null_mut()) })
     }
 
-    /// Frees `buffers` once the HCA has let go of everything that was posted. That asks nothing
-    /// of the fabric, so it cannot wait for a silent peer.
+    /// Lets a new ring post. It must end with [`Self::release`].
+    pub(crate) fn enlist(&self) -> Result {
+        let mut rings = self.context.rings.lock();
+        let count = rings.count + 1;
+        rings.started.then_some(()).ok_or(ENOTCONN)?;
+        rings.stranded.reserve(count, GFP_KERNEL)?;
+        rings.count = count;
+        Ok(())
+    }
+
+    /// Ends a ring. After the last, the queue pair is reset and their buffers are freed. That
+    /// asks nothing of the fabric, so it cannot wait for a silent peer.
     pub(crate) fn release(&self, buffers: Buffers) {
-        if self.enter(sys::IB_QPS_RESET, 0, Default::default()).is_ok() {
-            return;
-        }
-        let mut stranded = self.context.stranded.lock();
-        match stranded.reserve(1, GFP_KERNEL) {
-            Ok(()) => drop(stranded.push_within_capacity(buffers)),
-            Err(_) => core::mem::forget(buffers),
-        }
+        let mut rings = self.context.rings.lock();
+        core::mem::forget(rings.stranded.push_within_capacity(buffers));
+        rings.count -= 1;
+        // If the HCA refuses, the buffers stay until a later reset or the destruction.
+        let _ = self.reset(&mut rings);
     }
 }
 
@@ -348,9 +396,9 @@ impl Drop for Attachment {
 pub struct Srq {
     pub(crate) raw: *mut sys::ib_srq,
     pub(crate) size: Size,
-    pub(crate) pd: Arc<Pd>,
     /// Buffers that were posted. Only destroying the queue takes them back from the HCA.
     stranded: Pin<KBox<Mutex<Option<Buffers>>>>,
+    pub(crate) pd: Arc<Pd>,
 }
 
 // SAFETY: The verbs on a shared queue may be called from any task, at once.

@@ -24,6 +24,14 @@ pub enum Queue {
 }
 
 impl Queue {
+    /// Lets a new ring post `buffers`, which its `drop` must give to the queue.
+    fn enlist<T>(&self, buffers: T) -> Result<ManuallyDrop<T>> {
+        if let Self::Own(qp) = self {
+            qp.enlist()?;
+        }
+        Ok(ManuallyDrop::new(buffers))
+    }
+
     fn describe(&self) -> (&Pd, Size) {
         match self {
             Self::Own(qp) => (&qp.pd, qp.receive),
@@ -105,7 +113,7 @@ impl<P: Pool> RecvRing<P> {
             requests: KVec::with_capacity(CHAIN, GFP_KERNEL)?,
             pieces: KVVec::with_capacity(CHAIN * layout.pieces() as usize, GFP_KERNEL)?,
             id: RingId::new(tag)?,
-            buffers: ManuallyDrop::new(KBox::new(Buffers { pages, heads, pool }, GFP_KERNEL)?),
+            buffers: queue.enlist(KBox::new(Buffers { pages, heads, pool }, GFP_KERNEL)?)?,
             layout,
             device: device.as_raw(),
             key: pd.local_key(),

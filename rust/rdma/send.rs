@@ -221,9 +221,11 @@ impl<S: Source> SendRing<S> {
             handles: Handles::new(qp.pd.clone())?,
             device: device.clone(),
         };
+        let (id, buffers) = (RingId::new(tag)?, KBox::new(buffers, GFP_KERNEL)?);
+        qp.enlist()?;
         Ok(Self {
-            id: RingId::new(tag)?,
-            buffers: ManuallyDrop::new(KBox::new(buffers, GFP_KERNEL)?),
+            id,
+            buffers: ManuallyDrop::new(buffers),
             chain,
             qp: qp.clone(),
             key: qp.pd.local_key(),

@@ -2,7 +2,12 @@
 
 //! What an interface knows of the fabric: all that is bound to its LID and GID.
 
-use super::{groups::Groups, pass::Pass, peers::Peers, queues::Queues};
+use super::{
+    groups::Groups,
+    pass::Pass,
+    peers::Peers,
+    queues::{ConnectedCq, Queues},
+};
 use crate::{
     rx::Own,
     tx::{Medium, Report},
@@ -108,7 +113,12 @@ impl Fabric {
     }
 
     /// Returns whether the broadcast group has just been joined.
-    pub(super) fn tend(&mut self, pass: &mut Pass<'_>, queues: &mut Queues) -> bool {
+    pub(super) fn tend(
+        &mut self,
+        pass: &mut Pass<'_>,
+        queues: &Queues,
+        cq: &mut ConnectedCq,
+    ) -> bool {
         let sweep = pass.now >= self.sweep_at;
         if sweep {
             self.sweep_at = pass.now.after(self.sweep_ms);
@@ -135,7 +145,7 @@ impl Fabric {
             pass.tx(|tx| tx.medium = Some(medium));
         }
         self.peers
-            .tend(pass, queues, broadcast.traffic_class(), sweep);
+            .tend(pass, queues, cq, broadcast.traffic_class(), sweep);
         joined
     }
 }

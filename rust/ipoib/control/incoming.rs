@@ -120,6 +120,8 @@ pub(super) struct Incoming {
     accepted: KVVec<Accepted>,
     /// Made for the first connection, with its buffers.
     srq: Option<Arc<Srq>>,
+    /// The HCA would not make one.
+    unshared: bool,
     pkey: PKey,
 }
 
@@ -131,27 +133,31 @@ impl Incoming {
             listener: rx::connected_mtu(&dev.port).map(listen).transpose()?,
             accepted: KVVec::new(),
             srq: None,
+            unshared: false,
             pkey,
         })
     }
 
     /// The most completions that incoming connections can have outstanding.
     pub(super) fn completions(pass: &Pass<'_>) -> u32 {
-        match Sizes::of(pass) {
-            sizes @ Sizes {
-                shared_depth: 0, ..
-            } => (sizes.owning + 1) * sizes.own_depth,
-            sizes => sizes.shared_depth + sizes.sharing,
-        }
+        let sizes = Sizes::of(pass);
+        (sizes.shared_depth + sizes.sharing).max((sizes.owning + 1) * sizes.own_depth)
     }
 
-    fn shared_queue(&mut self, pass: &Pass<'_>, depth: u32) -> Result<Arc<Srq>> {
-        if let Some(srq) = &self.srq {
-            return Ok(srq.clone());
+    /// The shared queue, unless the HCA has none. Some only say so when asked for one.
+    fn shared_queue(&mut self, pass: &Pass<'_>, depth: u32) -> Result<Option<Arc<Srq>>> {
+        if self.srq.is_some() || self.unshared || depth == 0 {
+            return Ok(self.srq.clone());
         }
         let layout = rx::connected_layout(&pass.dev.port);
         let pieces = layout.pieces();
-        let srq = Srq::new(&pass.dev.pd, Size { depth, pieces })?;
+        let srq = match Srq::new(&pass.dev.pd, Size { depth, pieces }) {
+            Err(error) if error == EOPNOTSUPP => {
+                self.unshared = true;
+                return Ok(None);
+            }
+            other => other?,
+        };
         let queue = Queue::Shared(srq.clone());
         let mut ring = Some(rx::ring(
             pass.dev,
@@ -161,7 +167,8 @@ impl Incoming {
             tag::CONNECTED_RECEIVE,
         )?);
         pass.rx(|rx| rx.connected.shared = ring.take());
-        Ok(self.srq.insert(srq).clone())
+        self.srq = Some(srq.clone());
+        Ok(Some(srq))
     }
 
     /// Makes a queue pair with buffers, and replies.
@@ -172,7 +179,8 @@ impl Incoming {
         connection: &Connection,
     ) -> Result<Arc<Qp>> {
         let (dev, sizes) = (pass.dev, Sizes::of(pass));
-        let most = if sizes.shared_depth > 0 {
+        let srq = self.shared_queue(pass, sizes.shared_depth)?;
+        let most = if srq.is_some() {
             sizes.sharing
         } else {
             sizes.owning
@@ -181,9 +189,7 @@ impl Incoming {
             return Err(ENOSPC);
         }
         self.accepted.reserve(1, GFP_KERNEL)?;
-        let srq = (sizes.shared_depth > 0)
-            .then(|| self.shared_queue(pass, sizes.shared_depth))
-            .transpose()?;
+
         let (layout, depth) = (rx::connected_layout(&dev.port), sizes.own_depth);
         let pieces = layout.pieces();
         let kind = srq

@@ -96,8 +96,8 @@ impl Attempt {
             .tx(|tx| tx.channels.free_tag())
             .flatten()
             .ok_or(ENOSPC)?;
-        let channel = Channel::new(&self.qp, depth(pass.dev), tag, hello.mtu.min(MAX_MTU))?;
         self.connection.bind(&self.qp)?;
+        let channel = Channel::new(&self.qp, depth(pass.dev), tag, hello.mtu.min(MAX_MTU))?;
         self.connection.confirm(&self.qp)?;
         let mut channel = Some(channel);
         drop(pass.tx(|tx| tx.channels.replace(tag, channel.take())));

@@ -7,7 +7,7 @@ use super::{
     fabric::{Age, Identity},
     outgoing::Outgoing,
     pass::{failure, Complaint, Pass},
-    queues::Queues,
+    queues::{ConnectedCq, Queues},
 };
 use crate::{
     counters::Counter,
@@ -150,7 +150,8 @@ impl Peers {
     pub(super) fn tend(
         &mut self,
         pass: &mut Pass<'_>,
-        queues: &mut Queues,
+        queues: &Queues,
+        cq: &mut ConnectedCq,
         traffic_class: u8,
         sweep: bool,
     ) {
@@ -172,13 +173,9 @@ impl Peers {
         let mut connections = usize::from(tag::CHANNELS).saturating_sub(connected);
         for (&key, peer) in self.all.iter_mut() {
             let ah = peer.collect(pass, key, queues, &mut self.complaint);
-            let broke = peer.outgoing.tend(
-                pass,
-                key,
-                peer.path.as_ref(),
-                &mut queues.connected,
-                &mut connections,
-            );
+            let broke = peer
+                .outgoing
+                .tend(pass, key, peer.path.as_ref(), cq, &mut connections);
             if broke || pass.has(event::NEW_MANAGER) {
                 peer.step(pass, key, Event::Doubt);
             }

@@ -19,8 +19,13 @@ use rdma::{
 const CONNECTED_SENDS: u32 = 8192;
 
 /// The completion queue of connections, which is made for the first of them.
+///
+/// It then stays until the link goes down: on hfi1, destroying one waits for a workqueue that a
+/// worker for memory reclaim must not wait for.
 pub(super) struct ConnectedCq {
-    cq: Option<Arc<Cq>>,
+    pub(super) cq: Option<Arc<Cq>>,
+    /// Whether the running queues poll it.
+    polled: bool,
     napi: Waker,
 }
 
@@ -31,45 +36,61 @@ impl ConnectedCq {
         pass.dev.port.limits.completions / 4
     }
 
+    pub(super) fn new(napi: Waker) -> Self {
+        Self {
+            cq: None,
+            polled: false,
+            napi,
+        }
+    }
+
     pub(super) fn get(&mut self, pass: &Pass<'_>) -> Result<&Arc<Cq>> {
+        let sends = CONNECTED_SENDS.min(Self::share(pass));
         if self.cq.is_none() {
-            let sends = CONNECTED_SENDS.min(Self::share(pass));
-            let size = sends + channel::DEPTH + Incoming::completions(pass);
-            let cq = Cq::new(&pass.dev.pd, size)?;
-            let (poller, channels) = (Poller::new(&cq, self.napi.clone())?, Channels::new(sends)?);
+            self.cq = Some(Cq::new(
+                &pass.dev.pd,
+                sends + channel::DEPTH + Incoming::completions(pass),
+            )?);
+            pass.dev.post(event::MODERATION);
+        }
+        let cq = self.cq.as_ref().ok_or(ENOMEM)?;
+        if !self.polled {
+            let (poller, channels) = (Poller::new(cq, self.napi.clone())?, Channels::new(sends)?);
             drop(pass.tx(|tx| core::mem::replace(&mut tx.channels, channels)));
             pass.rx(|rx| rx.connected_poller = Some(poller));
             // The first poll arms it.
             self.napi.wake();
-            pass.dev.post(event::MODERATION);
-            self.cq = Some(cq);
+            self.polled = true;
         }
-        self.cq.as_ref().ok_or(ENOMEM)
+        Ok(cq)
     }
 }
 
 pub(super) struct Queues {
     incoming: Incoming,
-    pub(super) connected: ConnectedCq,
     pub(super) handles: Arc<Handles>,
     progress: Progress,
 }
 
 impl Queues {
-    pub(super) fn start(pass: &Pass<'_>, partition: Partition, napi: Waker) -> Result<Self> {
+    pub(super) fn start(
+        pass: &Pass<'_>,
+        partition: Partition,
+        connected: &mut ConnectedCq,
+    ) -> Result<Self> {
         let (dev, rings) = (pass.dev, pass.settings.rings);
         dev.qp.start_datagrams(&dev.port.verbs, partition.index)?;
         let tx = Tx::new(dev, rings.tx)?;
-        let rx = Rx::new(dev, rings.rx, napi.clone())?;
+        let rx = Rx::new(dev, rings.rx, connected.napi.clone())?;
         let this = Self {
             incoming: Incoming::new(pass, partition.pkey)?,
-            connected: ConnectedCq { cq: None, napi },
             handles: tx.datagrams.handles().clone(),
             progress: Progress::default(),
         };
         *dev.rx.lock() = Some(rx);
         dev.lock_tx().replace(Some(tx));
-        this.connected.napi.wake();
+        connected.polled = false;
+        connected.napi.wake();
         Ok(this)
     }
 
@@ -82,10 +103,6 @@ impl Queues {
         let faults = event::SEND_FAILED | event::BROKEN | event::FLUSHED | event::STALLED;
         pass.dev.events.raise(pass.dev.events.take() & !faults);
         pass.dev.qp.events();
-    }
-
-    pub(super) fn connected_cq(&self) -> Option<&Arc<Cq>> {
-        self.connected.cq.as_ref()
     }
 
     /// Whether datagrams have been in flight for too long with none completing.
@@ -101,7 +118,7 @@ impl Queues {
         self.incoming.end_all(pass);
     }
 
-    pub(super) fn tend(&mut self, pass: &mut Pass<'_>) {
+    pub(super) fn tend(&mut self, pass: &mut Pass<'_>, connected: &mut ConnectedCq) {
         let oversize = pass.tx(|tx| {
             tx.connected = pass.settings.mode == Mode::Connected;
             core::mem::take(&mut tx.oversize)
@@ -111,13 +128,13 @@ impl Queues {
             let mtu = skb.note();
             skb.refuse_as_too_big(pass.dev, mtu);
         }
-        self.incoming.tend(pass, &mut self.connected);
+        self.incoming.tend(pass, connected);
         self.handles.reap();
         pass.rx(|rx| rx.adaptive = pass.settings.coalescing.adaptive);
         if pass.tick {
             // One lost completion event would otherwise silence the interface for good.
             pass.rx(Rx::distrust);
-            self.connected.napi.wake();
+            connected.napi.wake();
         }
     }
 }
