@@ -73,8 +73,8 @@ broadcast_join_fails()
 	on h1 ip link set ib0 up
 	wait_for counter_reaches h1 join_failures $((joins + 2))
 	link_is h1 carrier 0
+	wait_for logged ": $2; retrying"
 	expect_eq "$(log_count "$line")" 1 "the number of log lines"
-	logged ": $2; retrying"
 	fault_clear h1
 	recovers
 }
