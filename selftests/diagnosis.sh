@@ -15,15 +15,15 @@ setup()
 # explains LINK STATE REASON ADVICE
 explains()
 {
-	local report status=0
+	local report
 
 	wait_for file_is "$SYSFS/h1/class/net/$1/no_carrier_reason" "$3"
 	wait_for logged ": $3"
-	report=$(on h1 "$HELPERS/ipoibstat" "$1") || status=$?
-	expect_eq $status 1 "the exit status"
+	report=$(on h1 "$HELPERS/ipoibstat" "$1" || echo "exit status $?")
+	expect_in "$report" "exit status 1"
 	expect_in "$report" "$1: no carrier: $3"
 	expect_in "$report" "$4"
-	expect_in "$(on h1 "$HELPERS/ipoibstat" --json "$1")" "\"state\": \"$2\""
+	expect_in "$(on h1 "$HELPERS/ipoibstat" --json "$1" || true)" "\"state\": \"$2\""
 	expect_eq "$(log_count ": $3")" 1 "the number of log lines"
 }
 

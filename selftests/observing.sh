@@ -12,16 +12,16 @@ setup() { hosts_up h1 h2; }
 
 ipoibstat() { on h1 "$HELPERS/ipoibstat" "$@"; }
 
-# holds FILTER: jq finds it true of the JSON.
-holds() { ipoibstat --json | jq -e "$1"; }
+# holds FILTER [LINK]: jq finds it true of the link's JSON.
+holds() { ipoibstat --json "${2:-ib0}" | jq -e ".[0] | $1"; }
 
 # exits STATUS MESSAGE COMMAND...
 exits()
 {
-	local output status=0
+	local output
 
-	output=$("${@:3}" 2>&1) || status=$?
-	expect_eq $status "$1" "the exit status"
+	output=$("${@:3}" 2>&1 && echo "exit status 0" || echo "exit status $?")
+	expect_in "$output" "exit status $1"
 	expect_in "$output" "$2"
 }
 
@@ -35,12 +35,12 @@ shows_the_link()
 	expect_in "$report" "h1 port 1, GUID $(port_guid h1), LID $(port_lid h1), rate 4X EDR, 100 Gb/s"
 	expect_in "$report" "datagram mode, MTU 2044, P_Key 0xffff"
 	expect_in "$report" "child  0x8005"
-	holds '.[0].groups[0] | .gid == "ff12:401b:ffff::ffff:ffff" and .state == "joined"'
+	holds '.groups[0] | .gid == "ff12:401b:ffff::ffff:ffff" and .state == "joined"'
 }
 
 shows_peers_and_their_transport()
 {
-	local peer=".[0].peers[] | select(.guid == \"$(port_guid h2)\")"
+	local peer=".peers[] | select(.guid == \"$(port_guid h2)\")"
 
 	ours_only
 	reaches h1 h2
@@ -62,19 +62,14 @@ shows_drops_by_cause()
 # Their records take several netlink messages.
 shows_every_one_of_many_groups()
 {
-	local i prefix=00:ff:ff:ff:ff:12:40:1b:ff:ff:00:00:00:00:00:00:01:00
-
 	ours_only
 	on h1 ip link add link ib0 name child up type ipoib
 	defer on h1 ip link del child
-	for ((i = 0; i < 600; i++)); do
-		printf '%s:%02x:%02x\n' $prefix $((i / 256)) $((i % 256))
-	done >"$WORK/groups"
-	defer fault_clear h1
 	wait_for file_is "$SYSFS/h1/class/net/child/carrier" 1
+	defer fault_clear h1
 	fault_sa_join h1 drop
-	sed 's/.*/maddress add & dev child/' "$WORK/groups" | on h1 ip -batch -
-	wait_for holds '[.[1].groups[].gid | select(startswith("ff12:401b:ffff::100:"))] | length == 600 and (unique | length) == 600'
+	printf 'address add 2001:db8:1::77:%s/128 dev child\n' {1..400} | on h1 ip -batch -
+	wait_for holds '[.groups[].gid | select(contains(":ff77:"))] | [., unique] | map(length) == [400, 400]' child
 }
 
 chooses_by_guid_and_looks_up()
