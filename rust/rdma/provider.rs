@@ -18,6 +18,8 @@ mod attr;
 mod bus;
 mod device;
 mod dma;
+mod event;
+mod fault;
 mod objects;
 mod post;
 mod queues;
@@ -27,6 +29,8 @@ mod tables;
 pub use attr::*;
 pub use bus::Bus;
 pub use device::Registration;
+pub use event::{Time, NANOS_PER_MILLI, NEVER};
+pub use fault::{Faults, QpSet, Verb};
 pub use queues::{Origin, Payload, Queues, ReceiveError, SendRequest, Status};
 pub use ring::Ring;
 pub use tables::{QpId, Statistics, MAX_DEVICES, MAX_QPS};
@@ -41,8 +45,11 @@ pub trait Provider: Send + Unpin + Sized + 'static {
     /// Describes a port.
     fn query_port(&self, device: usize, port: u8) -> PortAttr;
 
-    /// Returns the only GID of a port.
-    fn query_gid(&self, device: usize, port: u8) -> Gid;
+    /// Returns an entry of a port's GID table, which is all zero if it is empty.
+    fn query_gid(&self, device: usize, port: u8, index: u8) -> Option<Gid>;
+
+    /// Changes a virtual function, which exists.
+    fn modify_function(&mut self, device: usize, port: u8, function: u8, change: FunctionChange);
 
     /// Returns an entry of a port's P_Key table.
     fn query_pkey(&self, device: usize, port: u8, index: u16) -> Option<u16>;
@@ -64,9 +71,7 @@ pub trait Provider: Send + Unpin + Sized + 'static {
     ) -> Result<bool>;
 
     /// Adopts a new QP, in the reset state, and returns its number.
-    ///
-    /// `port` is meaningful for QP0 and QP1 only, whose numbers are fixed.
-    fn create_qp(&mut self, qp: QpId, device: usize, kind: QpKind, port: u8) -> Result<u32>;
+    fn create_qp(&mut self, qp: QpId, device: usize, init: QpInit) -> Result<u32>;
 
     /// Returns the current attributes of a QP.
     fn query_qp(&self, qp: QpId) -> Option<&QpAttr>;
@@ -86,6 +91,9 @@ pub trait Provider: Send + Unpin + Sized + 'static {
     /// Reports new sends on a QP, or new receives on one in the error state.
     fn doorbell(&mut self, queues: &mut Queues<'_, Self>, qp: QpId);
 
-    /// Does a bounded amount of work, after [`Queues::run_soon`] or [`Queues::run_after`].
+    /// Does a bounded amount of work, after [`Queues::run_soon`].
     fn run(&mut self, queues: &mut Queues<'_, Self>);
+
+    /// Does what has become due, and calls [`Queues::wake_at`] again for what has not.
+    fn expire(&mut self, queues: &mut Queues<'_, Self>);
 }

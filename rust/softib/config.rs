@@ -2,24 +2,26 @@
 
 //! The directories in configfs and debugfs: one for each HCA, with one for each port inside.
 
+mod files;
+
 use crate::{
     counters::Report,
     fabric::{Fabric, Queues},
+    fault,
     hca::{self, Hca, HcaId},
-    port::{raise, PortId},
-    value::{Flag, Guid, Number, Value},
+    port::PortId,
+    value::Flag,
     NAME,
 };
-use core::fmt::{self, Display, Write};
+use core::fmt::{self, Display};
 use kernel::{
-    configfs::{AttributeOperations, Group, GroupOperations, ItemType, Subsystem},
+    configfs::{Group, GroupOperations, Subsystem},
     configfs_attrs, debugfs, new_mutex,
-    page::PAGE_SIZE,
     prelude::*,
-    str::{CString, Formatter},
+    str::CString,
     sync::{Arc, Mutex},
 };
-use rdma::provider::{Bus, PortEvent, Registration};
+use rdma::provider::{Bus, Faults, Registration};
 
 /// The top directory. `mkdir` in it makes an HCA.
 pub(crate) struct Root {
@@ -92,7 +94,10 @@ impl Place {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        drop(self.bus.with(|fabric, _| fabric.remove_hca(self.id)));
+        drop(
+            self.bus
+                .with(|fabric, queues| fabric.remove_hca(queues, self.id)),
+        );
     }
 }
 
@@ -136,6 +141,17 @@ impl HcaDir {
                 .then(|| write(&mut hca.settings))
                 .ok_or(EBUSY)
         })
+    }
+
+    fn faults(&self) -> Faults {
+        let Place { bus, id } = &*self.place;
+        bus.with(|_, queues| queues.faults(id.index()))
+    }
+
+    fn change_faults(&self, change: impl FnOnce(&mut Faults)) -> Result {
+        let Place { bus, id } = &*self.place;
+        bus.with(|_, queues| queues.change_faults(id.index(), change));
+        Ok(())
     }
 
     fn enable(&self, Flag(enable): Flag) -> Result {
@@ -197,135 +213,8 @@ impl PortDir {
         self.with(f);
         Ok(())
     }
-}
 
-fn show(page: &mut [u8], value: impl Display) -> Result<usize> {
-    let mut out = Formatter::new(page);
-    writeln!(out, "{value}")?;
-    Ok(out.bytes_written())
-}
-
-fn parse<T: Value>(page: &[u8]) -> Result<T> {
-    T::parse(core::str::from_utf8(page)?.trim())
-}
-
-/// Defines the files of a directory, whose subdirectories have the type in brackets.
-///
-/// Each has a number and a name. A file under `fields` shows and sets a field, by the two templates
-/// in `$field`; one under `others` has an expression to show, and perhaps one to store `$value`.
-macro_rules! files {
-    ($dir:ident $([$child:ident])?, $this:ident, $value:ident, $field:ident;
-     fields { $($field_id:literal $field_name:ident: $($path:ident).+;)* }
-     others { $($id:literal $name:ident: $show:expr $(, $store:expr)?;)* }) => {
-        files!(@all $dir $([$child])?, $this, $value;
-            $($field_id $field_name: $field!($this, $($path).+), $field!($this, $($path).+ = $value);)*
-            $($id $name: $show $(, $store)?;)*);
-    };
-    (@all $dir:ident $([$child:ident])?, $this:ident, $value:ident;
-     $($id:literal $name:ident: $show:expr $(, $store:expr)?;)*) => {
-        $(#[vtable]
-        impl AttributeOperations<$id> for $dir {
-            type Data = $dir;
-
-            #[allow(unused_variables)]
-            fn show($this: &$dir, page: &mut [u8; PAGE_SIZE]) -> Result<usize> {
-                show(page, $show)
-            }
-
-            $(fn store($this: &$dir, page: &[u8]) -> Result {
-                let $value = parse(page)?;
-                $store
-            })?
-        })*
-
-        impl $dir {
-            fn item_type() -> &'static ItemType<Group<$dir>, $dir> {
-                configfs_attrs! {
-                    container: Group<$dir>,
-                    data: $dir,
-                    $(child: $child,)?
-                    attributes: [$($name: $id,)*],
-                }
-            }
-        }
-    };
-}
-
-macro_rules! hca_field {
-    ($dir:ident, $name:ident) => {
-        $dir.get(|settings| settings.$name)
-    };
-    ($dir:ident, $name:ident = $value:ident) => {
-        $dir.set(|settings| settings.$name = $value)
-    };
-}
-
-files! {
-    HcaDir[PortDir], dir, value, hca_field;
-    fields {
-        0 ports: ports;
-        1 link_layer: link_layer;
-        2 dma: dma;
-        3 srq: srq;
-        4 max_sge: max_sge;
-        5 max_srq_sge: max_srq_sge;
-        6 warn_on_misuse: warn_on_misuse;
-    }
-    others {
-        7 node_guid:
-            Guid(dir.place.bus.with(|fabric, _| fabric.node_guid(dir.place.id))),
-            dir.set(|settings| settings.node_guid = Some(value));
-        8 enable: Flag(dir.device.lock().is_some()), dir.enable(value);
-    }
-}
-
-macro_rules! port_field {
-    ($dir:ident, $($path:ident).+) => {
-        $dir.with(|fabric, _, port| fabric[port].$($path).+)
-    };
-    ($dir:ident, $($path:ident).+ = $value:ident) => {
-        $dir.set(|fabric, _, port| fabric[port].$($path).+ = $value)
-    };
-}
-
-files! {
-    PortDir, dir, value, port_field;
-    fields {
-        0 width: settings.abilities.width;
-        1 speed: settings.abilities.speed;
-        2 mtu: settings.abilities.mtu;
-        3 cap_mask: settings.abilities.cap_mask;
-        4 cap_mask2: settings.abilities.cap_mask2;
-        5 local_port_info: settings.local_port_info;
-        6 fault_cm_req: faults.cm_req;
-        7 fault_sa_join: faults.sa_join;
-        8 fault_sa_send_only: faults.sa_send_only;
-        9 fault_sa_path: faults.sa_path;
-    }
-    others {
-        10 guid: Guid(dir.with(|fabric, _, port| fabric.port_guid(port)));
-        11 state: port_field!(dir, end.state);
-        12 cable:
-            port_field!(dir, settings.cable),
-            dir.set(|fabric, queues, port| fabric.set_cable(queues, port, value));
-        13 fault_rc_stall:
-            port_field!(dir, faults.rc_stall),
-            dir.set(|fabric, queues, port| fabric.set_rc_stall(queues, port, value));
-        14 fault_rc_empty_ms:
-            dir.with(|fabric, _, port| fabric.rc_empty_for(port)),
-            dir.set(|fabric, _, port| {
-                let Number::<0, { u32::MAX }>(millis) = value;
-                fabric.set_rc_empty(port, millis)
-            });
-        15 reregister:
-            Flag(false),
-            dir.set(|_, queues, port| {
-                if let Flag(true) = value {
-                    raise(queues, port, PortEvent::Reregister);
-                }
-            });
-        16 inject:
-            "QPN HEX [LENGTH]",
-            dir.with(|fabric, queues, port| fabric.inject(queues, port, &value));
+    fn change_faults(&self, change: impl FnOnce(&mut fault::Faults)) -> Result {
+        self.set(|fabric, queues, port| fabric.change_faults(queues, port, change))
     }
 }

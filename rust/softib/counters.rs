@@ -25,11 +25,19 @@ counters! {
     MadsSent: "mads_sent",
     MadsReceived: "mads_received",
     SaJoinsSent: "sa_joins_sent",
+    SaLeavesSent: "sa_leaves_sent",
     SaPathsSent: "sa_paths_sent",
     CmReqsReceived: "cm_reqs_received",
     RnrNaksSent: "rnr_naks_sent",
     RnrNaksReceived: "rnr_naks_received",
     RcTimeouts: "rc_timeouts",
+    TsoSends: "tso_sends",
+    ChecksumsMade: "checksums_made",
+    ChecksumsVerified: "checksums_verified",
+    LoopbacksBlocked: "loopbacks_blocked",
+    MadsHeld: "mads_held",
+    MadsDuplicated: "mads_duplicated",
+    Corrupted: "corrupted",
     // These three count at the sender.
     DropLink: "drop_link",
     DropNoRoute: "drop_no_route",
@@ -71,7 +79,9 @@ impl fmt::Display for Report {
             ($($field:ident)*) => { [$((stringify!($field), self.verbs.$field)),*] };
         }
         let verbs = named!(send_posts send_wrs recv_posts recv_wrs failed_posts completions
-            error_completions cq_polls cq_arms cq_events qp_events port_events misuses last_ah_rate);
+            error_completions cq_polls cq_arms cq_events qp_events port_events misuses last_ah_rate
+            cq_modifies last_cq_count last_cq_period pkey_queries failed_verbs held_completions
+            lost_events hard_irq_events);
         let live = named!(live_pd live_cq live_ud_qp live_rc_qp live_srq live_ah);
         let live = live.into_iter().chain([("live_mcast", self.attachments)]);
         let total = live.clone().fold(0u64, |sum, (_, n)| sum.wrapping_add(n));

@@ -6,7 +6,7 @@ use crate::{
     counters::Counter,
     fabric::{Fabric, Queues},
     hca::Attachment,
-    port::{PortId, PKEYS},
+    port::{PortId, GIDS, PKEYS},
     switch::Lane,
     wire::{Fields, FIRST_MULTICAST_LID, MASK_24, PERMISSIVE_LID},
 };
@@ -36,6 +36,26 @@ pub(crate) struct Datagram<'a> {
 }
 
 impl<'a> Datagram<'a> {
+    /// Returns the same packet with another global route header and payload.
+    pub(crate) fn with<'b>(&self, grh: Option<&'b Grh>, bytes: &'b [u8]) -> Datagram<'b> {
+        let from = &self.origin;
+        Datagram {
+            lid: self.lid,
+            qpn: self.qpn,
+            qkey: self.qkey,
+            pkey: self.pkey,
+            origin: Origin {
+                qpn: from.qpn,
+                lid: from.lid,
+                sl: from.sl,
+                solicited: from.solicited,
+                grh,
+                ..Default::default()
+            },
+            payload: Payload::Bytes(bytes),
+        }
+    }
+
     /// A packet between two QP0s.
     pub(crate) fn smp(source: u16, lid: u16, mad: &'a Mad) -> Self {
         Self {
@@ -68,18 +88,22 @@ impl Fabric {
         );
         grh.put16(4, padded as u16);
         grh.put(6, &[NEXT_HEADER, route.hop_limit]);
-        grh.put(8, &self.gid(from));
+        grh.put(8, &self.gid(from, route.source_index).unwrap_or_default());
         grh.put(GRH_DESTINATION, &route.gid);
         grh
     }
 
     /// Sends a datagram. Its loss on the way is no error of the send.
-    #[inline]
+    ///
+    /// `verified` is what a receiver that checks its checksums will find.
+    #[inline(always)]
     pub(crate) fn send_datagram(
         &mut self,
         queues: &mut Queues<'_>,
         id: QpId,
         send: &SendRequest,
+        payload: Payload<'_>,
+        verified: bool,
     ) -> Option<Status> {
         let qp = self.qp(id)?;
         let (from, address) = (qp.port, &send.address);
@@ -111,10 +135,11 @@ impl Fabric {
                 lid: port.end.lid | port.end.path_bits(address.path_bits.into()),
                 sl: address.sl,
                 solicited: send.solicited,
+                verified,
                 grh: grh.as_ref(),
                 ..Default::default()
             },
-            payload: Payload::Send(id),
+            payload,
         };
         let lane = Lane::Data(send.len);
         let outcome = if qp.kind != QpKind::Ud {
@@ -150,7 +175,7 @@ impl Fabric {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn send_data(
         &mut self,
         queues: &mut Queues<'_>,
@@ -198,10 +223,15 @@ impl Fabric {
             else {
                 break;
             };
-            if self.qp(qp).is_some_and(|qp| qp.port == to) {
-                let counter = self.receive_datagram(queues, to, qp, packet, 0);
-                self.count(to, counter);
-            }
+            let Some(member) = self.qp(qp).filter(|qp| qp.port == to) else {
+                continue;
+            };
+            let own = member.qpn == packet.origin.qpn && self[to].end.has_lid(packet.origin.lid);
+            let counter = match own && member.block_loopback {
+                true => Counter::LoopbacksBlocked,
+                false => self.receive_datagram(queues, to, qp, packet, 0),
+            };
+            self.count(to, counter);
         }
     }
 
@@ -216,7 +246,9 @@ impl Fabric {
             qpn => self[to.hca()].find_qp(qpn),
         };
         let path_bits = port.end.path_bits(packet.lid) as u8;
-        let for_another = |grh: &Grh| grh.bytes(GRH_DESTINATION) != self.gid(to);
+        let for_another = |grh: &Grh| {
+            (0..GIDS).all(|index| self.gid(to, index) != Some(grh.bytes(GRH_DESTINATION)))
+        };
         let counter = match qp {
             _ if packet.origin.grh.is_some_and(for_another) => Counter::DropGid,
             Some(qp) => self.receive_datagram(queues, to, qp, packet, path_bits),
@@ -228,7 +260,7 @@ impl Fabric {
     /// Checks a packet's keys and receives it. Returns what to count it as.
     #[inline]
     fn receive_datagram(
-        &self,
+        &mut self,
         queues: &mut Queues<'_>,
         to: PortId,
         id: QpId,
@@ -264,10 +296,16 @@ impl Fabric {
         let origin = Origin {
             path_bits,
             pkey_index: pkey_index as u8,
+            verified: packet.origin.verified && self[to.hca()].settings.checksum.0,
             ..packet.origin
         };
         match queues.receive(id, packet.payload, &origin) {
-            Ok(()) => received,
+            Ok(()) => {
+                if origin.verified {
+                    self.count(to, Counter::ChecksumsVerified);
+                }
+                received
+            }
             Err(ReceiveError::Empty) => Counter::DropNoBuffer,
             Err(ReceiveError::TooLong | ReceiveError::BadKey) => Counter::DropBadBuffer,
         }

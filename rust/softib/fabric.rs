@@ -4,7 +4,9 @@
 
 use crate::{
     counters::Counter,
+    fault::management,
     hca::{Attachment, Hca, HcaId},
+    offload,
     port::{Port, PortId, PORTS},
     qp::{Qp, Schedule},
     switch::Switch,
@@ -13,7 +15,8 @@ use core::ops::{Index, IndexMut};
 use kernel::prelude::*;
 use pin_init::init_array_from_fn;
 use rdma::provider::{
-    self, Gid, Mad, PortAttr, Provider, QpAttr, QpId, QpKind, MAX_DEVICES, MAX_QPS,
+    self, FunctionChange, Gid, Mad, PortAttr, Provider, QpAttr, QpId, QpInit, QpKind, Ring,
+    MAX_DEVICES, MAX_QPS,
 };
 
 pub(crate) type Queues<'a> = provider::Queues<'a, Fabric>;
@@ -25,6 +28,11 @@ pub(crate) struct Fabric {
     qps: VVec<Option<Qp>>,
     pub(crate) switch: Switch,
     pub(crate) schedule: Schedule,
+    /// A fault or an offload may apply, so messages go through [`Fabric::send_carefully`].
+    pub(crate) careful: bool,
+    /// Where that works on a message.
+    pub(crate) buffer: VVec<u8>,
+    pub(crate) held_mads: Ring<Option<management::Held>>,
 }
 
 /// Lets an identifier, whose index is always in range, pick from an array of the fabric.
@@ -57,7 +65,17 @@ impl Fabric {
             qps: VVec::from_elem(None, MAX_QPS.into(), GFP_KERNEL)?,
             switch: Switch::new()?,
             schedule: Schedule::new()?,
+            careful: false,
+            buffer: VVec::from_elem(0, offload::BUFFER, GFP_KERNEL)?,
+            held_mads: Ring::new(management::MAX_HELD)?,
         })
+    }
+
+    /// Decides again whether messages can take the short way.
+    pub(crate) fn choose_path(&mut self) {
+        let offloads = |hca: &Hca| hca.enabled && (hca.settings.checksum.0 || hca.settings.tso.0);
+        self.careful = self.hcas.iter().any(offloads)
+            || self.ports.iter().any(|port| port.faults.strike_sends());
     }
 
     pub(crate) fn qp(&self, id: QpId) -> Option<&Qp> {
@@ -82,8 +100,18 @@ impl Provider for Fabric {
         self[port_id(device, port)].end.attr()
     }
 
-    fn query_gid(&self, device: usize, port: u8) -> Gid {
-        self.gid(port_id(device, port))
+    fn query_gid(&self, device: usize, port: u8, index: u8) -> Option<Gid> {
+        (index < crate::port::GIDS)
+            .then(|| self.gid(port_id(device, port), index).unwrap_or_default())
+    }
+
+    fn modify_function(&mut self, device: usize, port: u8, function: u8, change: FunctionChange) {
+        if let Some(function) = self[port_id(device, port)]
+            .functions
+            .get_mut(usize::from(function))
+        {
+            function.modify(change);
+        }
     }
 
     fn query_pkey(&self, device: usize, port: u8, index: u16) -> Option<u16> {
@@ -106,18 +134,18 @@ impl Provider for Fabric {
         self.hca_agent(queues, port_id(device, port), direct, mad)
     }
 
-    fn create_qp(&mut self, id: QpId, device: usize, kind: QpKind, number: u8) -> Result<u32> {
-        let port = port_id(device, number);
+    fn create_qp(&mut self, id: QpId, device: usize, init: QpInit) -> Result<u32> {
+        let port = port_id(device, init.port);
         let claim = |place: &mut Option<QpId>, qpn| match *place.get_or_insert(id) == id {
             true => Ok(qpn),
             false => Err(EBUSY),
         };
-        let qpn = match kind {
+        let qpn = match init.kind {
             QpKind::Smi => claim(&mut self[port].qp0, 0)?,
             QpKind::Gsi => claim(&mut self[port].qp1, 1)?,
             QpKind::Ud | QpKind::Rc => self[port.hca()].add_qp(id)?,
         };
-        *self.qps.get_mut(id.index()).ok_or(EINVAL)? = Some(Qp::new(kind, qpn, port));
+        *self.qps.get_mut(id.index()).ok_or(EINVAL)? = Some(Qp::new(init, qpn, port));
         Ok(qpn)
     }
 
@@ -158,5 +186,10 @@ impl Provider for Fabric {
 
     fn run(&mut self, queues: &mut Queues<'_>) {
         self.run_batch(queues);
+    }
+
+    fn expire(&mut self, queues: &mut Queues<'_>) {
+        self.wake(queues, false);
+        self.release_mads(queues);
     }
 }

@@ -1,42 +1,38 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Faults that an administrator can set on a port.
+//! Faults that an administrator can set on a port. Those of a whole HCA are in `rdma::provider`.
 //!
-//! A new one takes a field in [`Faults`], a line in `config.rs`, and a test where it strikes:
-//! [`Fabric::intercept`] for a MAD, `send_datagram` or `send_reliable` for a message.
+//! A new one takes a field in [`Faults`], a line in `config/files.rs`, and a test where it strikes:
+//! [`Fabric::intercept`] for a MAD, or [`Fabric::send_carefully`] for any other message.
+
+pub(crate) mod management;
 
 use crate::{
     counters::Counter,
     datagram::Datagram,
     fabric::{Fabric, Queues},
+    offload,
     port::PortId,
-    qp::Time,
-    value::{words, Flag, Number, Value},
-    wire::{class, header, method, respond, Fields, MASK_24, MAX_MTU},
+    value::{Flag, Number, Value},
+    wire::{mtu_bytes, MASK_24, MAX_MTU},
 };
 use kernel::prelude::*;
-use rdma::provider::{Mad, Origin, Payload, QpKind};
+use rdma::provider::{
+    Origin, Payload, QpId, QpKind, QpSet, SendRequest, Status, Time, NANOS_PER_MILLI, NEVER,
+};
 
-const SA_PATH_RECORD: u16 = 0x35;
-const SA_MEMBER_RECORD: u16 = 0x38;
-/// Where the scope and the JoinState of an MCMemberRecord are in an SA MAD.
-const SA_JOIN_STATE: usize = 56 + 48;
-const SEND_ONLY_FULL_MEMBER: u8 = 8;
-const SA_REQUEST_INVALID: u16 = 0x0200;
+/// Shorter messages, such as acknowledgements and address resolution, are never corrupted.
+const SHORTEST_CORRUPTED: usize = 256;
 
-const CM_REQ: u16 = 0x10;
-const CM_REJ: u16 = 0x12;
-const CM_CONSUMER_REJECT: u16 = 28;
+/// The QPs that a fault strikes, and how many more times if there is a limit.
+pub(crate) type Strikes = (QpSet, Option<u32>);
 
-const NANOS_PER_MILLI: Time = 1_000_000;
-
-words! {
-    /// What becomes of a request.
-    Fate {
-        #[default]
-        Pass: "pass",
-        Refuse: "refuse",
-        Drop: "drop",
+fn spend(strikes: &mut Strikes) {
+    if let Some(left) = &mut strikes.1 {
+        *left = left.saturating_sub(1);
+        if *left == 0 {
+            *strikes = Strikes::default();
+        }
     }
 }
 
@@ -46,17 +42,30 @@ pub(crate) struct Faults {
     pub(crate) rc_stall: Flag,
     /// Until then, RC messages to this port find no receive buffer.
     rc_empty_until: Option<Time>,
-    /// Connection requests that arrive at this port.
-    pub(crate) cm_req: Fate,
-    /// Joins that this port sends.
-    pub(crate) sa_join: Fate,
-    /// Those among them for a send-only full member.
-    pub(crate) sa_send_only: Fate,
-    /// Path queries that this port sends.
-    pub(crate) sa_path: Fate,
+    /// The sends of these QPs wait.
+    pub(crate) hold_sends: QpSet,
+    /// Sends that fail.
+    pub(crate) send_error: Strikes,
+    /// Sends whose last byte changes on the way.
+    pub(crate) corrupt: Strikes,
+    /// Unless it is zero, the longest payload that gets through.
+    pub(crate) drop_over: Number<0, { MAX_MTU as u32 }>,
+    pub(crate) management: management::Faults,
 }
 
-/// Bytes for a UD QP to receive, written as `QPN HEX [LENGTH]` with `-` for no digits.
+impl Faults {
+    /// Returns whether a fault can strike what this port sends.
+    pub(crate) fn strike_sends(&self) -> bool {
+        let sets = [self.hold_sends, self.send_error.0, self.corrupt.0];
+        sets != [QpSet::None; 3] || self.drop_over.0 != 0
+    }
+
+    fn too_long(&self, len: u32) -> bool {
+        (1..len).contains(&self.drop_over.0)
+    }
+}
+
+/// Bytes for a QP to receive, written as `QPN HEX [LENGTH]` with `-` for no digits.
 pub(crate) struct Injection {
     qpn: u32,
     bytes: KVec<u8>,
@@ -84,17 +93,34 @@ impl Value for Injection {
         }
         Ok(Self { qpn, bytes })
     }
+
+    fn show(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        write!(f, "{:#x} ", self.qpn)?;
+        if self.bytes.is_empty() {
+            return f.write_str("-");
+        }
+        self.bytes
+            .iter()
+            .try_for_each(|byte| write!(f, "{byte:02x}"))
+    }
 }
 
 impl Fabric {
-    pub(crate) fn set_rc_stall(&mut self, queues: &mut Queues<'_>, port: PortId, stall: Flag) {
-        self[port].faults.rc_stall = stall;
+    /// Changes the faults of a port, and lets go of what they no longer hold.
+    pub(crate) fn change_faults(
+        &mut self,
+        queues: &mut Queues<'_>,
+        port: PortId,
+        change: impl FnOnce(&mut Faults),
+    ) {
+        change(&mut self[port].faults);
+        self.choose_path();
         self.wake(queues, true);
+        self.release_mads(queues);
     }
 
-    pub(crate) fn set_rc_empty(&mut self, port: PortId, millis: u32) {
-        let until = self
-            .schedule
+    pub(crate) fn set_rc_empty(&mut self, queues: &Queues<'_>, port: PortId, millis: u32) {
+        let until = queues
             .now()
             .saturating_add(Time::from(millis) * NANOS_PER_MILLI);
         self[port].faults.rc_empty_until = (millis != 0).then_some(until);
@@ -102,23 +128,32 @@ impl Fabric {
 
     /// Returns for how many more milliseconds the RC receive queues of a port look empty.
     #[inline]
-    pub(crate) fn rc_empty_for(&self, port: PortId) -> u64 {
+    pub(crate) fn rc_empty_for(&self, queues: &Queues<'_>, port: PortId) -> u64 {
         self[port].faults.rc_empty_until.map_or(0, |until| {
-            let left = until.saturating_sub(self.schedule.now()).max(0) as u64;
+            let left = until.saturating_sub(queues.now()).max(0) as u64;
             left.div_ceil(NANOS_PER_MILLI as u64)
         })
     }
 
-    /// Has a UD QP of a port receive bytes, from a sender that does not exist but has its keys.
+    /// Has a QP of a port receive bytes, from a sender that does not exist but has its keys.
     pub(crate) fn inject(
         &mut self,
         queues: &mut Queues<'_>,
         to: PortId,
         what: &Injection,
     ) -> Result {
-        let qp = self[to.hca()].find_qp(what.qpn).and_then(|id| self.qp(id));
-        let qp = qp.filter(|qp| qp.kind == QpKind::Ud && qp.port == to);
-        let attr = &qp.ok_or(ENOENT)?.attr;
+        let id = self[to.hca()].find_qp(what.qpn).ok_or(ENOENT)?;
+        let qp = self.qp(id).filter(|qp| qp.port == to).ok_or(ENOENT)?;
+        let (attr, payload) = (&qp.attr, Payload::Bytes(&what.bytes));
+        if qp.kind == QpKind::Rc {
+            let origin = Origin {
+                qpn: attr.remote_qpn,
+                lid: attr.address.lid,
+                ..Default::default()
+            };
+            let received = attr.state.receives() && queues.receive(id, payload, &origin).is_ok();
+            return received.then_some(()).ok_or(EAGAIN);
+        }
         let packet = Datagram {
             lid: self[to].end.lid,
             qpn: what.qpn,
@@ -127,76 +162,109 @@ impl Fabric {
             origin: Origin {
                 qpn: 2,
                 lid: self.switch.management.lid,
+                verified: offload::verify(&what.bytes),
                 ..Default::default()
             },
-            payload: Payload::Bytes(&what.bytes),
+            payload,
         };
         self.deliver(queues, to, &packet);
         Ok(())
     }
 
-    /// Counts a request between two QP1s and applies the faults. Returns whether one took it.
-    pub(crate) fn intercept(
+    /// Sends a message of a UD or RC QP, with faults and offloads.
+    ///
+    /// Returns how it ended and how many packets it made, or nothing if its QP now waits.
+    #[inline(never)]
+    pub(crate) fn send_carefully(
         &mut self,
         queues: &mut Queues<'_>,
-        from: PortId,
-        to: PortId,
-        packet: &Datagram<'_>,
-        mad: &mut Mad,
-    ) -> bool {
-        let faults = &self[from].faults;
-        let kind = (
-            mad[header::CLASS],
-            mad[header::METHOD],
-            mad.be16(header::ATTRIBUTE),
-        );
-        let (at, counter, fate) = match kind {
-            (class::SA, method::SET, SA_MEMBER_RECORD) => {
-                let fate = match mad[SA_JOIN_STATE] & SEND_ONLY_FULL_MEMBER {
-                    0 => faults.sa_join,
-                    _ => faults.sa_join.max(faults.sa_send_only),
-                };
-                (from, Counter::SaJoinsSent, fate)
-            }
-            (class::SA, method::GET, SA_PATH_RECORD) => {
-                (from, Counter::SaPathsSent, faults.sa_path)
-            }
-            (class::CM, _, CM_REQ) => (to, Counter::CmReqsReceived, self[to].faults.cm_req),
-            _ => return false,
+        id: QpId,
+        send: &SendRequest,
+    ) -> Option<(Status, u32)> {
+        let qp = self.qp(id)?;
+        let (from, kind, qpn) = (qp.port, qp.kind, qp.qpn);
+        let faults = &mut self[from].faults;
+        if faults.hold_sends.contains(kind, qpn) {
+            self.pause(queues, id, NEVER);
+            return None;
+        }
+        if faults.send_error.0.contains(kind, qpn) {
+            spend(&mut faults.send_error);
+            self.count(from, Counter::DropFault);
+            return Some((Status::LocalOperation, 0));
+        }
+        let mut buffer = core::mem::take(&mut self.buffer);
+        let outcome = match kind {
+            QpKind::Rc => self
+                .send_faulty_reliable(queues, id, send, &mut buffer)
+                .zip(Some(1)),
+            _ => self.send_offloaded(queues, id, send, &mut buffer),
         };
-        self.count(at, counter);
-        if fate == Fate::Pass {
-            return false;
+        self.buffer = buffer;
+        outcome
+    }
+
+    fn corrupts(&self, id: QpId, len: usize) -> bool {
+        let strikes = |qp: &crate::qp::Qp| self[qp.port].faults.corrupt.0.contains(qp.kind, qp.qpn);
+        len >= SHORTEST_CORRUPTED && self.qp(id).is_some_and(strikes)
+    }
+
+    fn count_corrupted(&mut self, from: PortId) {
+        spend(&mut self[from].faults.corrupt);
+        self.count(from, Counter::Corrupted);
+    }
+
+    fn send_faulty_reliable(
+        &mut self,
+        queues: &mut Queues<'_>,
+        id: QpId,
+        send: &SendRequest,
+        buffer: &mut [u8],
+    ) -> Option<Status> {
+        let qp = self.qp(id)?;
+        let (from, packet) = (qp.port, send.len.min(mtu_bytes(qp.attr.path_mtu)));
+        if self[from].faults.too_long(packet) && !qp.attempts.exhausted {
+            return self.lose(queues, id, from, Counter::DropFault);
         }
-        self.count(at, Counter::DropFault);
-        if fate == Fate::Refuse {
-            refuse(mad);
-            let reply = Datagram {
-                lid: packet.origin.lid,
-                origin: Origin {
-                    lid: packet.lid,
-                    grh: None,
-                    ..packet.origin
-                },
-                payload: Payload::Bytes(mad),
-                ..*packet
-            };
-            self.deliver(queues, from, &reply);
+        let copy = buffer.get_mut(..send.len as usize);
+        let copy = copy.filter(|copy| self.corrupts(id, copy.len()));
+        let corrupted = copy.is_some();
+        let payload = copy.map_or(Payload::Send(id), |copy| {
+            queues.read_send(id, copy);
+            corrupt(copy);
+            Payload::Bytes(copy)
+        });
+        let status = self.send_reliable(queues, id, send, payload)?;
+        if corrupted && status == Status::Success {
+            self.count_corrupted(from);
         }
-        true
+        Some(status)
+    }
+
+    /// Sends `packet` in place of the bytes of `send`.
+    pub(crate) fn send_faulty_datagram(
+        &mut self,
+        queues: &mut Queues<'_>,
+        id: QpId,
+        send: &SendRequest,
+        packet: &mut [u8],
+    ) -> Option<Status> {
+        let (from, len) = (self.qp(id)?.port, packet.len() as u32);
+        if self[from].faults.too_long(len) && self[from].end.fits(len) {
+            self.count(from, Counter::DropFault);
+            return Some(Status::Success);
+        }
+        if self.corrupts(id, packet.len()) {
+            corrupt(packet);
+            self.count_corrupted(from);
+        }
+        let (send, verified) = (SendRequest { len, ..*send }, offload::verify(packet));
+        self.send_datagram(queues, id, &send, Payload::Bytes(packet), verified)
     }
 }
 
-/// Turns an SA request or a connection request into its refusal.
-fn refuse(mad: &mut Mad) {
-    if mad[header::CLASS] == class::SA {
-        return respond(mad, SA_REQUEST_INVALID);
+fn corrupt(message: &mut [u8]) {
+    if let Some(last) = message.last_mut() {
+        *last ^= 1;
     }
-    // A REJ has its sender's identifier, the requester's, two bytes of zero, and then the reason.
-    let requester = mad.bytes::<4>(header::LEN);
-    mad[header::LEN..].fill(0);
-    mad.put16(header::ATTRIBUTE, CM_REJ);
-    mad.put(header::MODIFIER, &[0; 4]);
-    mad.put(header::LEN + 4, &requester);
-    mad.put16(header::LEN + 10, CM_CONSUMER_REJECT);
 }

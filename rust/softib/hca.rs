@@ -5,8 +5,9 @@
 use crate::{
     counters::Counters,
     fabric::{Fabric, Queues},
+    function::MAX_FUNCTIONS,
     link::{End, State},
-    port::{PKeys, Port, PortId, PKEYS, PORTS_PER_HCA},
+    port::{PKeys, Port, PortId, GIDS, PKEYS, PORTS_PER_HCA},
     switch,
     value::{words, Flag, Guid, Number},
     wire::{Fields, MASK_24, VENDOR},
@@ -71,6 +72,12 @@ pub(crate) struct Settings {
     /// The MAD layer sends with two entries.
     pub(crate) max_sge: Number<2, 64>,
     pub(crate) max_srq_sge: Number<1, 64>,
+    pub(crate) checksum: Flag,
+    pub(crate) checksum_needs_lso: Flag,
+    pub(crate) tso: Flag,
+    pub(crate) block_loopback: Flag,
+    pub(crate) moderation: Flag,
+    pub(crate) functions: Number<0, { MAX_FUNCTIONS as u32 }>,
 }
 
 impl Default for Settings {
@@ -84,6 +91,12 @@ impl Default for Settings {
             warn_on_misuse: Flag(true),
             max_sge: Number(32),
             max_srq_sge: Number(32),
+            checksum: Flag(false),
+            checksum_needs_lso: Flag(false),
+            tso: Flag(false),
+            block_loopback: Flag(false),
+            moderation: Flag(false),
+            functions: Number(0),
         }
     }
 }
@@ -207,10 +220,13 @@ impl Fabric {
     }
 
     /// Empties the place of a disabled HCA, and returns it to be freed outside the lock.
-    pub(crate) fn remove_hca(&mut self, hca: HcaId) -> Hca {
+    pub(crate) fn remove_hca(&mut self, queues: &mut Queues<'_>, hca: HcaId) -> Hca {
+        queues.change_faults(hca.index(), |faults| *faults = Default::default());
         for port in hca.ports() {
             self[port] = Port::default();
         }
+        self.choose_path();
+        self.release_mads(queues);
         core::mem::take(&mut self[hca])
     }
 
@@ -223,6 +239,7 @@ impl Fabric {
             return Err(EEXIST);
         }
         self[hca].enabled = true;
+        self.choose_path();
         self[hca].counters = Counters::default();
         for port in hca.ports() {
             let port = &mut self[port];
@@ -239,7 +256,14 @@ impl Fabric {
             max_sge: settings.max_sge.0 as u8,
             max_srq_sge: settings.srq.0.then_some(settings.max_srq_sge.0 as u8),
             pkeys: PKEYS as u16,
+            gids: GIDS,
             max_attachments: MAX_ATTACHMENTS as u32,
+            functions: settings.functions.0 as u8,
+            checksum: settings.checksum.0,
+            checksum_needs_lso: settings.checksum_needs_lso.0,
+            tso: settings.tso.0,
+            block_loopback: settings.block_loopback.0,
+            moderation: settings.moderation.0,
         })
     }
 
@@ -261,5 +285,6 @@ impl Fabric {
             self[port].pkeys = PKeys::default();
         }
         self[hca].enabled = false;
+        self.choose_path();
     }
 }

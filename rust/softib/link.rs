@@ -311,7 +311,7 @@ impl End {
         info[at::VL_CAP_INIT_TYPE] = 1 << 4;
         info[at::OPERATIONAL_VLS_ENFORCE] = 1 << 4;
         info[at::INIT_REPLY_MTU_CAP] = mtu as u8;
-        info[at::GUID_CAP] = 1;
+        info[at::GUID_CAP] = crate::port::GIDS;
         info[at::REREGISTER_SUBNET_TIMEOUT] = self.subnet_timeout;
         info[at::RESPONSE_TIME] = 16;
         info[at::EXTENDED2] = (extended2 << 5) | (extended2 << 3) | extended2;

@@ -5,15 +5,20 @@
 use crate::{
     fabric::{Fabric, Queues},
     fault::Faults,
+    function::{Function, MAX_FUNCTIONS},
     hca::HcaId,
     link::{Abilities, End, State},
-    value::Flag,
+    value::{Flag, Guid, Number, Value},
     wire::Fields,
 };
+use kernel::prelude::*;
 use rdma::provider::{Gid, PortEvent, QpId, MAX_DEVICES};
 
 pub(crate) const PORTS_PER_HCA: u8 = 2;
 pub(crate) const PORTS: usize = MAX_DEVICES * PORTS_PER_HCA as usize;
+
+/// The length of a GID table: the port's own GUID, and an alias.
+pub(crate) const GIDS: u8 = 2;
 
 /// The length of a P_Key table.
 pub(crate) const PKEYS: usize = 128;
@@ -76,12 +81,33 @@ impl PKeys {
     }
 }
 
+/// An index in a table of P_Keys and the key to put there.
+pub(crate) struct PKeyEntry {
+    index: u32,
+    key: u16,
+}
+
+impl Value for PKeyEntry {
+    fn parse(text: &str) -> Result<Self> {
+        let (index, key) = text.split_once([' ', '\t']).ok_or(EINVAL)?;
+        Ok(Self {
+            index: u32::parse(index)?,
+            key: Number::<0, 0xffff>::parse(key.trim())?.0 as u16,
+        })
+    }
+
+    fn show(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        write!(f, "{} {:#06x}", self.index, self.key)
+    }
+}
+
 /// What an administrator sets on a port.
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
     /// These take effect when the link next comes up.
     pub(crate) abilities: Abilities,
     pub(crate) cable: Flag,
+    pub(crate) alias: Option<Guid>,
     /// The agent answers a request for PortInfo that does not come through the MAD layer.
     pub(crate) local_port_info: Flag,
 }
@@ -91,6 +117,7 @@ impl Default for Settings {
         Self {
             abilities: Abilities::default(),
             cable: Flag(true),
+            alias: None,
             local_port_info: Flag(true),
         }
     }
@@ -105,6 +132,7 @@ pub(crate) struct Port {
     pub(crate) end: End,
     pub(crate) switch_end: End,
     pub(crate) pkeys: PKeys,
+    pub(crate) functions: [Function; MAX_FUNCTIONS],
     pub(crate) qp0: Option<QpId>,
     pub(crate) qp1: Option<QpId>,
 }
@@ -115,11 +143,43 @@ impl Fabric {
             .wrapping_add(port.number().into())
     }
 
-    pub(crate) fn gid(&self, port: PortId) -> Gid {
+    /// Returns an entry of a port's GID table, unless it is empty.
+    pub(crate) fn gid(&self, port: PortId, index: u8) -> Option<Gid> {
+        let guid = match index {
+            0 => self.port_guid(port),
+            _ => self[port].settings.alias?.0,
+        };
         let mut gid = Gid::default();
         gid.put(0, &self[port].end.prefix);
-        gid.put(8, &self.port_guid(port).to_be_bytes());
-        gid
+        gid.put(8, &guid.to_be_bytes());
+        Some(gid)
+    }
+
+    /// Sets the second GUID of a port, and tells the host if that changes its GID table.
+    pub(crate) fn set_alias(&mut self, queues: &mut Queues<'_>, port: PortId, alias: Option<Guid>) {
+        let old = self.gid(port, 1);
+        self[port].settings.alias = alias;
+        if self.gid(port, 1) != old {
+            raise(queues, port, PortEvent::Gid);
+        }
+    }
+
+    /// Overwrites an entry of a port's P_Key table, until the subnet manager next writes it.
+    pub(crate) fn set_pkey(
+        &mut self,
+        queues: &mut Queues<'_>,
+        port: PortId,
+        entry: PKeyEntry,
+    ) -> Result {
+        let key = self[port]
+            .pkeys
+            .0
+            .get_mut(entry.index as usize)
+            .ok_or(ERANGE)?;
+        if core::mem::replace(key, entry.key) != entry.key {
+            raise(queues, port, PortEvent::PKey);
+        }
+        Ok(())
     }
 
     /// Plugs a cable in or pulls it out.

@@ -7,23 +7,16 @@ use crate::{
     port::PortId,
     reliable::Attempts,
 };
-use kernel::{
-    prelude::*,
-    time::{Delta, Instant, Monotonic},
+use kernel::prelude::*;
+use rdma::provider::{
+    Payload, QpAttr, QpEvent, QpId, QpInit, QpKind, QpState, Ring, Status, Time, MAX_QPS, NEVER,
 };
-use rdma::provider::{QpAttr, QpEvent, QpId, QpKind, QpState, Ring, Status, MAX_QPS};
 
 /// The work of one batch, after which receivers get a turn. It is a NAPI poll's budget.
 const BATCH: u32 = 64;
 
 /// The bytes of a long message that count as one more unit of work.
 const BYTES_PER_UNIT: u32 = 8192;
-
-/// A time, in nanoseconds since the fabric was made.
-pub(crate) type Time = i64;
-
-/// The end of a wait that only an administrator or a change of state can end.
-pub(crate) const NEVER: Time = Time::MAX;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Qp {
@@ -32,6 +25,7 @@ pub(crate) struct Qp {
     pub(crate) port: PortId,
     pub(crate) attr: QpAttr,
     pub(crate) attempts: Attempts,
+    pub(crate) block_loopback: bool,
     /// A message has arrived since the QP was reset.
     pub(crate) established: bool,
     /// Set while the QP is in [`Schedule::waiting`].
@@ -42,9 +36,10 @@ pub(crate) struct Qp {
 }
 
 impl Qp {
-    pub(crate) fn new(kind: QpKind, qpn: u32, port: PortId) -> Self {
+    pub(crate) fn new(init: QpInit, qpn: u32, port: PortId) -> Self {
         Self {
-            kind,
+            kind: init.kind,
+            block_loopback: init.block_loopback,
             qpn,
             port,
             attr: QpAttr {
@@ -64,9 +59,8 @@ impl Qp {
 pub(crate) struct Schedule {
     ready: Ring<QpId>,
     waiting: Ring<QpId>,
-    /// No wait ends before this, and the timer is set for it.
+    /// No wait ends before this.
     next_wake: Time,
-    epoch: Instant<Monotonic>,
 }
 
 impl Schedule {
@@ -75,12 +69,7 @@ impl Schedule {
             ready: Ring::new(MAX_QPS.into())?,
             waiting: Ring::new(MAX_QPS.into())?,
             next_wake: NEVER,
-            epoch: Instant::now(),
         })
-    }
-
-    pub(crate) fn now(&self) -> Time {
-        self.epoch.elapsed().as_nanos()
     }
 
     pub(crate) fn forget(&mut self, id: QpId) {
@@ -88,12 +77,10 @@ impl Schedule {
         self.waiting.retain(|other| *other != id);
     }
 
-    fn wait(&mut self, queues: &mut Queues<'_>, id: QpId, now: Time, until: Time) {
+    fn wait(&mut self, queues: &mut Queues<'_>, id: QpId, until: Time) {
         self.waiting.push(id);
-        if until < self.next_wake {
-            self.next_wake = until;
-            queues.run_after(Delta::from_nanos(until.saturating_sub(now)));
-        }
+        self.next_wake = self.next_wake.min(until);
+        queues.wake_at(until);
     }
 }
 
@@ -142,19 +129,18 @@ impl Fabric {
 
     /// Holds back a QP's sends for `delay` nanoseconds, or for [`NEVER`].
     pub(crate) fn pause(&mut self, queues: &mut Queues<'_>, id: QpId, delay: Time) {
-        let now = self.schedule.now();
-        let until = now.saturating_add(delay);
+        let until = queues.now().saturating_add(delay);
         if let Some(qp) = self.qp_mut(id) {
             qp.wake = Some(until);
-            self.schedule.wait(queues, id, now, until);
+            self.schedule.wait(queues, id, until);
         }
     }
 
     /// Ends the waits that are over, and with `endless` those that have no end too.
     pub(crate) fn wake(&mut self, queues: &mut Queues<'_>, endless: bool) {
-        let now = self.schedule.now();
+        let now = queues.now();
         if now < self.schedule.next_wake && !endless {
-            return;
+            return queues.wake_at(self.schedule.next_wake);
         }
         self.schedule.next_wake = NEVER;
         for _ in 0..self.schedule.waiting.len() {
@@ -167,7 +153,7 @@ impl Fabric {
             qp.wake
                 .take_if(|until| *until <= now || (endless && *until == NEVER));
             match qp.wake {
-                Some(until) => self.schedule.wait(queues, id, now, until),
+                Some(until) => self.schedule.wait(queues, id, until),
                 None => self.make_ready(queues, id),
             }
         }
@@ -175,13 +161,10 @@ impl Fabric {
 
     /// Serves the QPs that are ready, in turn, until the work of one batch is done.
     pub(crate) fn run_batch(&mut self, queues: &mut Queues<'_>) {
-        if self.schedule.next_wake != NEVER {
-            self.wake(queues, false);
-        }
         let mut budget = BATCH;
         while let Some(id) = self.schedule.ready.pop() {
-            while let Some(bytes) = self.step(queues, id) {
-                budget = budget.saturating_sub(1 + bytes / BYTES_PER_UNIT);
+            while let Some(work) = self.step(queues, id) {
+                budget = budget.saturating_sub(work);
                 if budget == 0 {
                     self.schedule.ready.push(id);
                     return queues.run_soon();
@@ -193,16 +176,16 @@ impl Fabric {
         }
     }
 
-    /// Does the next thing that a QP has to do, if there is one, and returns its size in bytes.
+    /// Does the next thing that a QP has to do, if there is one, and returns its units of work.
     #[inline]
     fn step(&mut self, queues: &mut Queues<'_>, id: QpId) -> Option<u32> {
         let qp = self.qp_mut(id).filter(|qp| qp.wake.is_none())?;
         match qp.attr.state {
             QpState::ReadyToSend => (),
-            QpState::SendError => return queues.complete_send(id, Status::Flushed).then_some(0),
+            QpState::SendError => return queues.complete_send(id, Status::Flushed).then_some(1),
             QpState::Error => {
                 if queues.complete_send(id, Status::Flushed) || queues.flush_receive(id) {
-                    return Some(0);
+                    return Some(1);
                 }
                 if core::mem::take(&mut qp.last_wqe_due) {
                     queues.qp_event(id, QpEvent::LastWqe);
@@ -213,10 +196,19 @@ impl Fabric {
         }
 
         let reliable = qp.kind == QpKind::Rc;
-        let (status, len) = match queues.next_send(id)? {
-            Ok(send) if reliable => (self.send_reliable(queues, id, &send)?, send.len),
-            Ok(send) => (self.send_datagram(queues, id, &send)?, send.len),
-            Err(status) => (status, 0),
+        let (management, payload) = (qp.kind.is_management(), Payload::Send(id));
+        let work = |len: u32| 1 + len / BYTES_PER_UNIT;
+        let (status, work) = match queues.next_send(id)? {
+            Ok(send) if self.careful && !management => {
+                let (status, packets) = self.send_carefully(queues, id, &send)?;
+                (status, work(send.len).max(packets))
+            }
+            Ok(send) if reliable => (
+                self.send_reliable(queues, id, &send, payload)?,
+                work(send.len),
+            ),
+            Ok(send) => (self.send_datagram(queues, id, &send, payload, false)?, 1),
+            Err(status) => (status, 1),
         };
         queues.complete_send(id, status);
         if status != Status::Success {
@@ -226,6 +218,6 @@ impl Fabric {
             };
             self.set_state(queues, id, state);
         }
-        Some(len)
+        Some(work)
     }
 }

@@ -9,11 +9,13 @@ use crate::{
     counters::Counter,
     fabric::{Fabric, Queues},
     port::PortId,
-    qp::{Qp, Time, NEVER},
+    qp::Qp,
     switch::Lane,
     wire::{mtu_bytes, MASK_24},
 };
-use rdma::provider::{Origin, Payload, QpEvent, QpId, QpState, ReceiveError, SendRequest, Status};
+use rdma::provider::{
+    Origin, Payload, QpEvent, QpId, QpState, ReceiveError, SendRequest, Status, Time, NEVER,
+};
 
 /// The count of receiver-not-ready retries that means no limit.
 const ENDLESS_RNR_RETRIES: u8 = 7;
@@ -24,7 +26,7 @@ pub(crate) struct Attempts {
     after_timeout: u8,
     after_rnr: u8,
     /// The acknowledgement's time ran out with no retry left.
-    exhausted: bool,
+    pub(crate) exhausted: bool,
 }
 
 /// Returns the delay that a receiver-not-ready NAK asks for (IBA table 45).
@@ -49,12 +51,13 @@ fn ack_timeout(exponent: u8) -> Time {
 
 impl Fabric {
     /// Tries to send a message. Returns how it ended, or nothing if its QP now waits.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send_reliable(
         &mut self,
         queues: &mut Queues<'_>,
         id: QpId,
         send: &SendRequest,
+        payload: Payload<'_>,
     ) -> Option<Status> {
         let qp = self.qp(id)?;
         if qp.attempts.exhausted {
@@ -84,8 +87,8 @@ impl Fabric {
         };
         let rnr_timer = peer.attr.rnr_timer;
         let psn = qp.attr.send_psn.wrapping_add(send.len.div_ceil(mtu).max(1)) & MASK_24;
-        let outcome = match self.rc_empty_for(to) {
-            0 => queues.receive(peer_id, Payload::Send(id), &origin),
+        let outcome = match self.rc_empty_for(queues, to) {
+            0 => queues.receive(peer_id, payload, &origin),
             _ => Err(ReceiveError::Empty),
         };
 
@@ -144,7 +147,7 @@ impl Fabric {
 
     /// Counts a lost message at a port, and has its sender wait for the acknowledgement.
     #[cold]
-    fn lose(
+    pub(crate) fn lose(
         &mut self,
         queues: &mut Queues<'_>,
         id: QpId,

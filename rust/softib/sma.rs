@@ -7,6 +7,7 @@ use crate::{
     link::State,
     port::{raise, PortId, PKEYS, PORTS},
     switch,
+    value::Guid,
     wire::{class, header, method, respond, Fields, FIRST_MULTICAST_LID, VENDOR},
 };
 use kernel::prelude::*;
@@ -104,7 +105,7 @@ impl Fabric {
             _ if mad[header::CLASS_VERSION] != 1 => Err(Refusal::BadVersion),
             (NODE_DESCRIPTION, _, None) => Ok(fabric.node_description(agent)),
             (NODE_INFO, _, None) => Ok(fabric.node_info(agent)),
-            (GUID_INFO, _, None) => fabric.guid_info(agent, modifier),
+            (GUID_INFO, ..) => fabric.guid_info(queues, agent, modifier, set),
             (PKEY_TABLE, ..) => fabric.pkey_table(queues, agent, modifier, set),
             // The rest of the modifier is flags.
             (PORT_INFO, Agent::Hca(via), _) => fabric.hca_port(queues, via, modifier as u8, set),
@@ -162,10 +163,27 @@ impl Fabric {
         data
     }
 
-    fn guid_info(&self, agent: Agent, block: u32) -> Answer {
+    fn guid_info(
+        &mut self,
+        queues: &mut Queues<'_>,
+        agent: Agent,
+        block: u32,
+        set: Option<&Data>,
+    ) -> Answer {
+        if block != 0 {
+            return Err(Refusal::InvalidValue);
+        }
         let mut data = [0; 64];
         data.put(0, &self.agent_guid(agent).to_be_bytes());
-        (block == 0).then_some(data).ok_or(Refusal::InvalidValue)
+        if let Agent::Hca(port) = agent {
+            // The first entry is read-only.
+            if let Some(alias) = set.map(|guids| u64::from_be_bytes(guids.bytes(8))) {
+                self.set_alias(queues, port, (alias != 0).then_some(Guid(alias)));
+            }
+            let alias = self[port].settings.alias.map_or(0, |guid| guid.0);
+            data.put(8, &alias.to_be_bytes());
+        }
+        Ok(data)
     }
 
     fn pkey_table(

@@ -2,13 +2,171 @@
 
 //! The values of configfs files, read as people type them.
 
-use core::fmt;
+use crate::wire::MASK_24;
+use core::{fmt, net::Ipv6Addr};
 use kernel::{prelude::*, str::kstrtobool_bytes};
+use rdma::provider::{Gid, QpSet, Verb};
 
 /// Something that a file can be set to.
 pub(crate) trait Value: Sized {
     /// Parses text that has no white space round it.
     fn parse(text: &str) -> Result<Self>;
+
+    /// Writes text that parses to the same value.
+    fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result;
+}
+
+/// Displays a value.
+pub(crate) struct Shown<T>(pub(crate) T);
+
+impl<T: Value> fmt::Display for Shown<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.show(f)
+    }
+}
+
+/// Finds what a word stands for, in either case.
+pub(crate) fn look_up<T: Copy>(words: &[(&str, T)], text: &str) -> Result<T> {
+    let found = words
+        .iter()
+        .find(|(word, _)| word.eq_ignore_ascii_case(text));
+    found.map(|(_, value)| *value).ok_or(EINVAL)
+}
+
+pub(crate) fn word_for<'a, T: PartialEq>(words: &[(&'a str, T)], value: &T) -> &'a str {
+    let found = words.iter().find(|(_, other)| other == value);
+    found.map_or("", |(word, _)| word)
+}
+
+/// Splits a word from the positive number that may follow it.
+pub(crate) fn word_and_number(text: &str) -> Result<(&str, Option<u32>)> {
+    let Some((word, number)) = text.split_once([' ', '\t']) else {
+        return Ok((text, None));
+    };
+    Ok((
+        word,
+        Some(Number::<1, { u32::MAX }>::parse(number.trim())?.0),
+    ))
+}
+
+impl<T: Value> Value for (T, Option<u32>) {
+    fn parse(text: &str) -> Result<Self> {
+        let (word, number) = word_and_number(text)?;
+        Ok((T::parse(word)?, number))
+    }
+
+    fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.show(f)?;
+        self.1.map_or(Ok(()), |number| write!(f, " {number}"))
+    }
+}
+
+impl Value for u32 {
+    fn parse(text: &str) -> Result<Self> {
+        Ok(Number::<0, { u32::MAX }>::parse(text)?.0)
+    }
+
+    fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{self}")
+    }
+}
+
+const QP_SETS: [(&str, QpSet); 4] = [
+    ("none", QpSet::None),
+    ("ud", QpSet::Ud),
+    ("rc", QpSet::Rc),
+    ("all", QpSet::All),
+];
+
+impl Value for QpSet {
+    fn parse(text: &str) -> Result<Self> {
+        look_up(&QP_SETS, text).or_else(|_| Ok(Self::Number(Number::<2, MASK_24>::parse(text)?.0)))
+    }
+
+    fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(qpn) => write!(f, "{qpn:#x}"),
+            _ => f.write_str(word_for(&QP_SETS, self)),
+        }
+    }
+}
+
+const VERBS: [(&str, Verb); 19] = [
+    ("none", Verb::None),
+    ("alloc_pd", Verb::AllocPd),
+    ("create_cq", Verb::CreateCq),
+    ("modify_cq", Verb::ModifyCq),
+    ("create_srq", Verb::CreateSrq),
+    ("create_qp", Verb::CreateQp),
+    ("modify_qp", Verb::ModifyQp),
+    ("query_qp", Verb::QueryQp),
+    ("create_ah", Verb::CreateAh),
+    ("attach_mcast", Verb::AttachMcast),
+    ("query_port", Verb::QueryPort),
+    ("post_send", Verb::PostSend),
+    ("post_recv", Verb::PostRecv),
+    ("any", Verb::Any),
+    ("detach_mcast", Verb::DetachMcast),
+    ("query_pkey", Verb::QueryPKey),
+    ("query_gid", Verb::QueryGid),
+    ("send_chain", Verb::SendChain),
+    ("recv_chain", Verb::RecvChain),
+];
+
+impl Value for Verb {
+    fn parse(text: &str) -> Result<Self> {
+        look_up(&VERBS, text)
+    }
+
+    fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(word_for(&VERBS, self))
+    }
+}
+
+/// A multicast group, written like an IPv6 address or as an IPoIB link address, or `all`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Mgid(pub(crate) Option<Gid>);
+
+impl Value for Mgid {
+    fn parse(text: &str) -> Result<Self> {
+        const LINK_ADDRESS: usize = 20;
+
+        if text.eq_ignore_ascii_case("all") {
+            return Ok(Self(None));
+        }
+        let mut gid = Gid::default();
+        if text.split(':').count() == LINK_ADDRESS {
+            for (byte, digits) in gid.iter_mut().rev().zip(text.rsplit(':')) {
+                *byte = hex(digits)?.try_into()?;
+            }
+        } else {
+            gid = text.parse::<Ipv6Addr>().map_err(|_| EINVAL)?.octets();
+        }
+        (gid[0] == 0xff).then_some(Self(Some(gid))).ok_or(EINVAL)
+    }
+
+    fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0 {
+            Some(gid) => write!(f, "{}", Ipv6Addr::from(gid)),
+            None => f.write_str("all"),
+        }
+    }
+}
+
+impl Value for Option<Guid> {
+    fn parse(text: &str) -> Result<Self> {
+        match text.eq_ignore_ascii_case("none") {
+            true => Ok(None),
+            false => Guid::parse(text).map(Some),
+        }
+    }
+
+    fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Some(guid) => guid.show(f),
+            None => f.write_str("none"),
+        }
+    }
 }
 
 fn hex_digits(text: &str) -> Option<&str> {
@@ -30,6 +188,12 @@ fn hex(text: &str) -> Result<u64> {
 #[derive(Clone, Copy)]
 pub(crate) struct Number<const MIN: u32, const MAX: u32>(pub(crate) u32);
 
+impl<const MAX: u32> Default for Number<0, MAX> {
+    fn default() -> Self {
+        Self(0)
+    }
+}
+
 impl<const MIN: u32, const MAX: u32> Value for Number<MIN, MAX> {
     fn parse(text: &str) -> Result<Self> {
         let value = match hex_digits(text) {
@@ -41,11 +205,9 @@ impl<const MIN: u32, const MAX: u32> Value for Number<MIN, MAX> {
             .filter(|n| (MIN..=MAX).contains(n));
         value.map(Self).ok_or(ERANGE)
     }
-}
 
-impl<const MIN: u32, const MAX: u32> fmt::Display for Number<MIN, MAX> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+    fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.0)
     }
 }
 
@@ -61,11 +223,9 @@ impl Value for Flag {
         }
         kstrtobool_bytes(text.as_bytes()).map(Self)
     }
-}
 
-impl fmt::Display for Flag {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        u8::from(self.0).fmt(f)
+    fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", u8::from(self.0))
     }
 }
 
@@ -79,10 +239,8 @@ impl Value for Guid {
         let guid = Some(hex(text)?).filter(|guid| (1..u64::MAX - 2).contains(guid));
         guid.map(Self).ok_or(EINVAL)
     }
-}
 
-impl fmt::Display for Guid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:#018x}", self.0)
     }
 }
@@ -91,17 +249,15 @@ impl fmt::Display for Guid {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Mask<T>(pub(crate) Option<T>);
 
-impl<T: TryFrom<u64>> Value for Mask<T> {
+impl<T: TryFrom<u64> + fmt::LowerHex> Value for Mask<T> {
     fn parse(text: &str) -> Result<Self> {
         if text.eq_ignore_ascii_case("auto") {
             return Ok(Self(None));
         }
         Ok(Self(Some(hex(text)?.try_into().map_err(|_| ERANGE)?)))
     }
-}
 
-impl<T: fmt::LowerHex> fmt::Display for Mask<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
             Some(mask) => write!(f, "{mask:#x}"),
             None => f.write_str("auto"),
@@ -127,10 +283,8 @@ macro_rules! words {
                 })*
                 Err(kernel::error::code::EINVAL)
             }
-        }
 
-        impl core::fmt::Display for $name {
-            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+            fn show(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
                 f.write_str(match self {
                     $(Self::$variant => $word,)*
                 })

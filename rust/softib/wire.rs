@@ -27,7 +27,9 @@ pub(crate) mod method {
     pub(crate) const GET: u8 = 0x01;
     pub(crate) const SET: u8 = 0x02;
     pub(crate) const TRAP: u8 = 0x05;
-    pub(crate) const GET_RESPONSE: u8 = 0x81;
+    pub(crate) const DELETE: u8 = 0x15;
+    /// The bit that marks a response.
+    pub(crate) const RESPONSE: u8 = 0x80;
 }
 
 /// Offsets in the common header of a MAD.
@@ -83,6 +85,10 @@ impl Fields for [u8] {
 
 /// Turns a request into its response.
 pub(crate) fn respond(mad: &mut Mad, status: u16) {
-    mad[header::METHOD] = method::GET_RESPONSE;
+    mad[header::METHOD] = method::RESPONSE
+        | match mad[header::METHOD] {
+            method::SET => method::GET,
+            other => other,
+        };
     mad.put16(header::STATUS, status);
 }

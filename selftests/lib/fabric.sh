@@ -25,7 +25,8 @@ _fabric_split() {
 
 # hca_add HCA [KEY=VALUE...]: plugs in an HCA with its cables in. A key of port_set applies to both
 # ports. Its own keys, defaults first: ports=1|2 dma=real|virtual srq=1|0 max_srq_sge=32 max_sge=32
-# link_layer=infiniband|ethernet warn_on_misuse=1|0 node_guid=GUID (port N has that GUID plus N).
+# link_layer=infiniband|ethernet warn_on_misuse=1|0 node_guid=GUID (port N has that GUID plus N),
+# and, all off: checksum=1 checksum_needs_lso=1 tso=1 block_loopback=1 moderation=1 vfs=1..4.
 hca_add() {
 	local hca=$1 dir=$FABRIC_CONFIG/$1 setting
 	shift
@@ -58,7 +59,8 @@ hca_del_all() {
 
 # port_set PORT KEY=VALUE...: width=4x|1x|2x|8x|12x speed=edr|sdr|ddr|qdr|fdr|hdr|ndr|xdr
 # mtu=4096|256|512|1024|2048 cap_mask=auto|HEX cap_mask2=auto|HEX (these five take effect when the
-# cable is next plugged in); local_port_info=1|0 (0 fails a direct process_mad Get of PortInfo).
+# cable is next plugged in); local_port_info=1|0 (0 fails a direct process_mad Get of PortInfo);
+# alias_guid=none|GUID (the second entry of the GID table); "pkey=INDEX KEY" (overwrites a P_Key).
 port_set() {
 	local hca port
 	_fabric_split "$1"
@@ -174,9 +176,7 @@ fault_cm() { port_set "$1" "fault_cm_$2=${*:3}"; }
 fault_cm_req() { fault_cm "$1" req "${@:2}"; }
 
 # fault_clear PORT: ends every fault of the port and of its HCA, and releases what they held.
-fault_clear() {
-	port_set "$1" fault_rc_{stall,empty_ms}=0 fault_{cm_req,sa_join,sa_send_only,sa_path}=pass
-}
+fault_clear() { hca_set "$1" fault_clear=1 && port_set "$1" fault_clear=1; }
 
 # fault_clear_all: the same for every port in the fabric.
 fault_clear_all() {
@@ -187,7 +187,7 @@ fault_clear_all() {
 	done
 }
 
-# inject_ud PORT QPN [HEX [LENGTH]]: a UD QP (QPN in decimal or with 0x) receives the bytes HEX,
+# inject_ud PORT QPN [HEX [LENGTH]]: a UD or RC QP (QPN in decimal or with 0x) receives the bytes HEX,
 # padded with zeros to LENGTH (at most 4096), with no GRH. HEX is - or absent for no bytes.
 inject_ud() { port_set "$1" "inject=$2 ${3:--} ${4:-}"; }
 

@@ -40,8 +40,64 @@ pub struct DeviceAttr {
     pub max_srq_sge: Option<u8>,
     /// The length of each port's P_Key table.
     pub pkeys: u16,
+    /// The length of each port's GID table.
+    pub gids: u8,
     /// The most multicast attachments.
     pub max_attachments: u32,
+    /// The number of virtual functions.
+    pub functions: u8,
+    /// UD QPs make and verify the checksums of IPv4.
+    pub checksum: bool,
+    /// A QP that was not made for segmentation ignores a request for checksums, as on mlx5.
+    pub checksum_needs_lso: bool,
+    /// UD QPs can be made to segment TCP.
+    pub tso: bool,
+    /// UD QPs can be made not to receive their own multicasts.
+    pub block_loopback: bool,
+    /// Completion events can be moderated.
+    pub moderation: bool,
+}
+
+/// What an administrator sets on a virtual function.
+#[derive(Clone, Copy)]
+pub enum FunctionChange {
+    /// Whether its link is forced up or down, or follows the port's.
+    Link(Option<bool>),
+    /// Its node GUID.
+    NodeGuid(u64),
+    /// Its port GUID.
+    PortGuid(u64),
+}
+
+/// What is fixed when a QP is made.
+#[derive(Clone, Copy)]
+pub struct QpInit {
+    /// The transport.
+    pub kind: QpKind,
+    /// The port of QP0 or QP1, whose numbers are fixed.
+    pub port: u8,
+    /// It does not receive its own multicasts.
+    pub block_loopback: bool,
+}
+
+/// The most bytes of headers in a send that is to be segmented.
+pub const MAX_HEADERS: usize = 128;
+
+/// How a send is to be cut into packets.
+#[derive(Clone, Copy)]
+pub struct Segmentation {
+    pub(super) headers: [u8; MAX_HEADERS],
+    pub(super) len: u8,
+    /// The most bytes of the send in one packet. It is not zero.
+    pub size: u16,
+}
+
+impl Segmentation {
+    /// Returns the headers, of which each packet starts with a copy.
+    #[inline]
+    pub fn headers(&self) -> &[u8] {
+        self.headers.get(..self.len.into()).unwrap_or_default()
+    }
 }
 
 /// The state of a port. Codes are those of `struct ib_port_attr`.
@@ -110,6 +166,8 @@ pub enum QpEvent {
 pub struct GlobalRoute {
     /// The destination.
     pub gid: Gid,
+    /// The source, as an index into the port's GID table.
+    pub source_index: u8,
     /// The flow label.
     pub flow_label: u32,
     /// The hop limit.
@@ -152,6 +210,7 @@ impl Address {
             port: attr.port_num.try_into()?,
             global: has_grh.then_some(GlobalRoute {
                 gid,
+                source_index: attr.grh.sgid_index,
                 flow_label: attr.grh.flow_label,
                 hop_limit: attr.grh.hop_limit,
                 traffic_class: attr.grh.traffic_class,
@@ -175,6 +234,7 @@ impl Address {
         if let Some(route) = self.global {
             attr.ah_flags = sys::IB_AH_GRH as u8;
             attr.grh.dgid.raw = route.gid;
+            attr.grh.sgid_index = route.source_index;
             attr.grh.flow_label = route.flow_label;
             attr.grh.hop_limit = route.hop_limit;
             attr.grh.traffic_class = route.traffic_class;

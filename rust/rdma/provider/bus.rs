@@ -105,23 +105,31 @@ impl<P: Provider> Bus<P> {
 
     #[inline]
     fn schedule(&self, inner: &mut Inner<P>) {
-        if let Some(delay) = inner.tables.run_after.take().filter(|_| !inner.stopped) {
-            // SAFETY: The timer is initialised, and `drop` cancels it after setting `stopped`.
-            unsafe {
-                bindings::hrtimer_start_range_ns(
-                    self.timer.get(),
-                    delay.as_nanos(),
-                    0,
-                    bindings::hrtimer_mode_HRTIMER_MODE_REL,
-                )
-            };
+        let tables = &mut inner.tables;
+        let mut due = tables.run_soon;
+        if !tables.notices.is_empty() {
+            match tables.hard_irq {
+                true => tables.wake_at(0),
+                false => due = true,
+            }
         }
-        let due = inner.tables.run_soon || !inner.tables.notices.is_empty();
+        if tables.alarm_moved && !inner.stopped {
+            self.set_timer(tables);
+        }
         if due && !inner.scheduled && !inner.stopped {
             inner.scheduled = true;
             // SAFETY: The tasklet is initialised, and `drop` kills it after setting `stopped`.
             unsafe { sys::tasklet_schedule(self.tasklet.get()) };
         }
+    }
+
+    /// Starts the timer for the alarm. The bus must not be stopped.
+    fn set_timer(&self, tables: &mut Tables<P>) {
+        tables.alarm_moved = false;
+        let delay = tables.alarm.saturating_sub(tables.now()).max(0);
+        let mode = bindings::hrtimer_mode_HRTIMER_MODE_REL;
+        // SAFETY: The timer is initialised, and `drop` cancels it after setting `stopped`.
+        unsafe { bindings::hrtimer_start_range_ns(self.timer.get(), delay, 0, mode) };
     }
 
     /// # Safety
@@ -130,7 +138,7 @@ impl<P: Provider> Bus<P> {
     unsafe extern "C" fn timer(timer: *mut bindings::hrtimer) -> bindings::hrtimer_restart {
         // SAFETY: By the safety requirement.
         let bus = unsafe { &*container_of!(Opaque::cast_from(timer), Self, timer) };
-        bus.with(|_, queues| queues.run_soon());
+        bus.serve(true);
         bindings::hrtimer_restart::HRTIMER_NORESTART
     }
 
@@ -140,41 +148,63 @@ impl<P: Provider> Bus<P> {
     unsafe extern "C" fn tasklet(tasklet: *mut sys::tasklet_struct) {
         // SAFETY: By the safety requirement.
         let bus = unsafe { &*container_of!(Opaque::cast_from(tasklet), Self, tasklet) };
+        bus.serve(false);
+    }
 
+    /// Does the work of the timer or the tasklet, and calls the handlers that are its to call.
+    #[inline(always)]
+    fn serve(&self, timer: bool) {
         // Handlers get interrupts off, as they do from hardware.
         let interrupts = local_interrupt_disable();
-        let _calling = bus.calling.lock_with(&interrupts);
-        let mut guard = bus.inner.lock_with(&interrupts);
+        let _calling = self.calling.lock_with(&interrupts);
+        let mut guard = self.inner.lock_with(&interrupts);
         let inner = &mut *guard;
-        if core::mem::take(&mut inner.tables.run_soon) {
+        if timer {
+            inner.tables.expire();
+            inner.provider.expire(&mut Queues(&mut inner.tables));
+        } else if core::mem::take(&mut inner.tables.run_soon) {
             inner.provider.run(&mut Queues(&mut inner.tables));
         }
-        for _ in 0..guard.tables.notices.len() {
-            if let Some(call) = Self::next_call(&mut guard.tables) {
+        let ours = inner.tables.hard_irq == timer;
+        for _ in 0..if ours { guard.tables.notices.len() } else { 0 } {
+            if let Some(call) = Self::next_call(&mut guard.tables, timer) {
                 drop(guard);
                 // SAFETY: The object was in the tables while `calling` was held, and the verb that
                 // destroys it waits for that lock.
                 unsafe { Self::call(call) };
-                guard = bus.inner.lock_with(&interrupts);
+                guard = self.inner.lock_with(&interrupts);
             }
         }
-        guard.scheduled = false;
-        bus.schedule(&mut guard);
+        guard.scheduled &= timer;
+        self.schedule(&mut guard);
     }
 
-    fn next_call(tables: &mut Tables<P>) -> Option<Call> {
+    #[inline]
+    fn next_call(tables: &mut Tables<P>, hard_irq: bool) -> Option<Call> {
         match tables.notices.pop()? {
             Notice::Nothing => None,
             Notice::Completion(index) => {
                 let cq = tables.cqs.get_mut(index)?;
                 cq.fired = false;
-                let (raw, device) = (cq.raw, cq.device);
-                add(&mut tables.statistics(device).cq_events, 1);
+                let (raw, management, device) = (cq.raw, cq.management, cq.device);
+                let device = tables.device(device);
+                if device.faults.lost_events > 0 && !management {
+                    device.faults.lost_events -= 1;
+                    add(&mut device.statistics.lost_events, 1);
+                    return None;
+                }
+                add(&mut device.statistics.cq_events, 1);
+                add(&mut device.statistics.hard_irq_events, hard_irq.into());
                 Some(Call::Completion(raw))
             }
             Notice::Overrun(index) => Some(Call::Overrun(tables.cqs.get(index)?.raw)),
             Notice::Qp(id) => {
+                let silent = tables.is_silent(id);
                 let qp = tables.qps.get_mut(id.0)?;
+                if silent {
+                    qp.events_held = true;
+                    return None;
+                }
                 let (raw, device, events) = (qp.raw, qp.device, core::mem::take(&mut qp.events));
                 let count = events.count_ones().into();
                 add(&mut tables.statistics(device).qp_events, count);

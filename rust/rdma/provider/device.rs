@@ -5,8 +5,9 @@
 use super::{
     dma::{Parent, LOCAL_KEY},
     objects::{AhObject, CqObject, PdObject, QpObject, SrqObject},
-    tables::{self, DeviceId, QpId, Tables},
-    Bus, DeviceAttr, Mad, Provider, Queues, MAX_CQ_DEPTH, MAX_QPS, MAX_QUEUE_DEPTH,
+    tables::{self, add, DeviceId, QpId, Tables},
+    Bus, DeviceAttr, FunctionChange, Mad, Provider, Queues, Verb, MAX_CQ_DEPTH, MAX_QPS,
+    MAX_QUEUE_DEPTH,
 };
 use core::{cell::Cell, marker::PhantomData, ptr::NonNull};
 use kernel::{
@@ -14,6 +15,7 @@ use kernel::{
     error::{from_result, to_result},
     prelude::*,
     sync::Arc,
+    time::{delay::fsleep, Delta},
 };
 
 /// An object that the core allocates, zeroed, with room for our part after its own.
@@ -69,6 +71,11 @@ impl<P: Provider> Adapter<P> {
             }
             f(provider, queues.0)
         })
+    }
+
+    /// Fails if a fault strikes this call of a verb.
+    pub(super) fn attempt(&self, verb: Verb) -> Result {
+        self.with(|_, tables| tables.device(self.id).attempt(verb))
     }
 
     /// Checks the number of a port.
@@ -225,7 +232,10 @@ impl<P: Provider> Drop for Registration<P> {
             if leaked != 0 {
                 adapter.abandon(leaked);
             }
-            bus.with(|_, Queues(tables)| *tables.device(id) = tables::Device::default());
+            bus.with(|_, Queues(tables)| {
+                *tables.device(id) = tables::Device::default();
+                tables.summarise_faults();
+            });
         }
         // SAFETY: The device is unregistered. Without objects no verb can be called, so our part can
         // go. Leaked ones point at the device and its parent, whose memory therefore stays.
@@ -273,6 +283,7 @@ impl<P: Provider> Verbs<P> {
             query_ah: Some(Self::query_ah),
             destroy_ah: Some(Self::destroy_ah),
             create_cq: Some(Self::create_cq),
+            pre_destroy_cq: Some(Self::pre_destroy_cq),
             destroy_cq: Some(Self::destroy_cq),
             create_qp: Some(Self::create_qp),
             modify_qp: Some(Self::modify_qp),
@@ -295,6 +306,13 @@ impl<P: Provider> Verbs<P> {
             ops.create_srq = Some(Self::create_srq);
             ops.destroy_srq = Some(Self::destroy_srq);
             ops.post_srq_recv = Some(Self::post_srq_recv);
+        }
+        if attr.moderation {
+            ops.modify_cq = Some(Self::modify_cq);
+        }
+        if attr.functions > 0 {
+            ops.set_vf_link_state = Some(Self::set_vf_link_state);
+            ops.set_vf_guid = Some(Self::set_vf_guid);
         }
         ops
     }
@@ -323,7 +341,14 @@ impl<P: Provider> Verbs<P> {
         out.device_cap_flags = (sys::IB_DEVICE_RC_RNR_NAK_GEN
             | sys::IB_DEVICE_PORT_ACTIVE_EVENT
             | sys::IB_DEVICE_SYS_IMAGE_GUID) as u64;
-        out.kernel_cap_flags = sys::IBK_LOCAL_DMA_LKEY.into();
+        let flag = |has: bool, bit: u64| if has { bit } else { 0 };
+        out.device_cap_flags |= flag(attr.checksum, sys::IB_DEVICE_UD_IP_CSUM as u64);
+        out.kernel_cap_flags = u64::from(sys::IBK_LOCAL_DMA_LKEY)
+            | flag(attr.tso, sys::IBK_UD_TSO.into())
+            | flag(
+                attr.block_loopback,
+                sys::IBK_BLOCK_MULTICAST_LOOPBACK.into(),
+            );
         out.max_qp = MAX_QPS.into();
         out.max_cq = MAX_QPS.into();
         out.max_pd = i32::MAX as u32;
@@ -361,7 +386,7 @@ impl<P: Provider> Verbs<P> {
         // SAFETY: By the contract.
         let (attr, out) = unsafe { (Adapter::<P>::of(device).attr, &mut *out) };
         out.pkey_tbl_len = attr.pkeys.into();
-        out.gid_tbl_len = 1;
+        out.gid_tbl_len = attr.gids.into();
         out.max_mad_size = size_of::<Mad>() as u32;
         out.core_cap_flags = match attr.ethernet {
             true => sys::SYS_CORE_PORT_ROCE,
@@ -387,8 +412,9 @@ impl<P: Provider> Verbs<P> {
         out: *mut sys::ib_port_attr,
     ) -> c_int {
         // SAFETY: By the contract; the core has zeroed `out`.
-        let (pkeys, out) = unsafe { (Adapter::<P>::of(device).attr.pkeys, &mut *out) };
-        let query = |provider: &mut P, _: &mut Queues<'_, P>, device, port| {
+        let (adapter, out) = unsafe { (Adapter::<P>::of(device), &mut *out) };
+        let query = |provider: &mut P, queues: &mut Queues<'_, P>, device, port| {
+            queues.0.device(adapter.id).attempt(Verb::QueryPort)?;
             let attr = provider.query_port(device, port);
             out.state = attr.state.into();
             out.phys_state = attr.physical_state;
@@ -403,8 +429,8 @@ impl<P: Provider> Verbs<P> {
             out.sm_lid = attr.sm_lid.into();
             out.sm_sl = attr.sm_sl;
             out.subnet_timeout = attr.subnet_timeout;
-            out.gid_tbl_len = 1;
-            out.pkey_tbl_len = pkeys;
+            out.gid_tbl_len = adapter.attr.gids.into();
+            out.pkey_tbl_len = adapter.attr.pkeys;
             out.max_msg_sz = 1 << 31;
             out.max_vl_num = 1;
             Ok(0)
@@ -438,13 +464,13 @@ impl<P: Provider> Verbs<P> {
         index: c_int,
         out: *mut sys::ib_gid,
     ) -> c_int {
-        if index != 0 {
-            return EINVAL.to_errno();
-        }
         // SAFETY: By the contract.
         from_result(|| unsafe {
+            Adapter::<P>::of(device).attempt(Verb::QueryGid)?;
             Self::with_port(device, port, |provider, _, device, port| {
-                (*out).raw = provider.query_gid(device, port);
+                (*out).raw = provider
+                    .query_gid(device, port, index.try_into()?)
+                    .ok_or(EINVAL)?;
                 Ok(0)
             })
         })
@@ -457,12 +483,73 @@ impl<P: Provider> Verbs<P> {
         out: *mut u16,
     ) -> c_int {
         // SAFETY: By the contract.
+        let (id, out) = unsafe { (Adapter::<P>::of(device).id, &mut *out) };
+        let query = |provider: &mut P, queues: &mut Queues<'_, P>, device, port| {
+            add(&mut queues.0.statistics(id).pkey_queries, 1);
+            queues.0.device(id).attempt(Verb::QueryPKey)?;
+            *out = provider.query_pkey(device, port, index).ok_or(EINVAL)?;
+            Ok(queues.0.device(id).faults.pkey_delay)
+        };
+        from_result(|| {
+            // SAFETY: By the contract.
+            let delay = unsafe { Self::with_port(device, port, query) }?;
+            // Hardware asks its firmware, so the verb may sleep.
+            if delay > 0 {
+                fsleep(Delta::from_micros(delay.into()));
+            }
+            Ok(0)
+        })
+    }
+
+    unsafe fn modify_function(
+        device: *mut sys::ib_device,
+        function: c_int,
+        port: u32,
+        change: FunctionChange,
+    ) -> c_int {
+        // SAFETY: The caller passes on the device of a verb.
         from_result(|| unsafe {
+            let function = u8::try_from(function)?;
+            if function >= Adapter::<P>::of(device).attr.functions {
+                return Err(EINVAL);
+            }
             Self::with_port(device, port, |provider, _, device, port| {
-                *out = provider.query_pkey(device, port, index).ok_or(EINVAL)?;
+                provider.modify_function(device, port, function, change);
                 Ok(0)
             })
         })
+    }
+
+    unsafe extern "C" fn set_vf_link_state(
+        device: *mut sys::ib_device,
+        function: c_int,
+        port: u32,
+        state: c_int,
+    ) -> c_int {
+        let forced = match state as u32 {
+            sys::IFLA_VF_LINK_STATE_AUTO => None,
+            sys::IFLA_VF_LINK_STATE_ENABLE => Some(true),
+            sys::IFLA_VF_LINK_STATE_DISABLE => Some(false),
+            _ => return EINVAL.to_errno(),
+        };
+        // SAFETY: By the contract.
+        unsafe { Self::modify_function(device, function, port, FunctionChange::Link(forced)) }
+    }
+
+    unsafe extern "C" fn set_vf_guid(
+        device: *mut sys::ib_device,
+        function: c_int,
+        port: u32,
+        guid: u64,
+        kind: c_int,
+    ) -> c_int {
+        let change = match kind as u32 {
+            sys::IFLA_VF_IB_NODE_GUID => FunctionChange::NodeGuid(guid),
+            sys::IFLA_VF_IB_PORT_GUID => FunctionChange::PortGuid(guid),
+            _ => return EINVAL.to_errno(),
+        };
+        // SAFETY: By the contract.
+        unsafe { Self::modify_function(device, function, port, change) }
     }
 
     unsafe extern "C" fn process_mad(

@@ -4,7 +4,11 @@
 
 use super::Ring;
 use core::ptr::{self, NonNull};
-use kernel::{bindings, error::from_err_ptr, prelude::*};
+use kernel::{
+    bindings,
+    error::{from_err_ptr, to_result},
+    prelude::*,
+};
 
 /// The `local_dma_lkey` of every device, and the only valid key. Zero would hide a forgotten one.
 pub(super) const LOCAL_KEY: u32 = 0x0000_1b00;
@@ -30,7 +34,11 @@ impl Parent {
         // SAFETY: `info` is valid for the call, which copies the name.
         let raw = from_err_ptr(unsafe { bindings::platform_device_register_full(&info) })?;
         // INVARIANT: The device was just registered.
-        Ok(Self(NonNull::new(raw).ok_or(ENOMEM)?))
+        let this = Self(NonNull::new(raw).ok_or(ENOMEM)?);
+        // As in a real probe: only this call lets the DMA core skip syncs that do nothing.
+        // SAFETY: The device is valid, and has no mappings yet.
+        to_result(unsafe { bindings::dma_set_mask_and_coherent(this.as_raw(), u64::MAX) })?;
+        Ok(this)
     }
 
     #[inline]

@@ -8,10 +8,11 @@ use super::{
     device::{Adapter, Object, Verbs},
     ring::Ring,
     tables::{
-        add, Ah, Armed, Cq, DeviceId, PostedSend, Qp, QpId, ReceiveQueue, SendQueue, Srq,
+        add, Ah, Armed, Cq, DeviceId, Notice, PostedSend, Qp, QpId, ReceiveQueue, SendQueue, Srq,
         Statistics, Tables,
     },
-    Address, Provider, QpAttr, QpKind, QpState, Queues, MAX_CQ_DEPTH, MAX_QUEUE_DEPTH,
+    Address, Provider, QpAttr, QpInit, QpKind, QpState, Queues, Verb, MAX_CQ_DEPTH,
+    MAX_QUEUE_DEPTH,
 };
 use core::{mem::replace, ptr::NonNull};
 use kernel::{error::from_result, prelude::*};
@@ -23,6 +24,9 @@ pub(super) type AhObject = Object<sys::ib_ah, Ah>;
 pub(super) type CqObject = Object<sys::ib_cq, u16>;
 pub(super) type SrqObject = Object<sys::ib_srq, u16>;
 pub(super) type QpObject = Object<sys::ib_qp, QpId>;
+
+const LSO: u32 = sys::IB_QP_CREATE_IPOIB_UD_LSO as u32;
+const NO_LOOPBACK: u32 = sys::IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK as u32;
 
 impl<P> Tables<P> {
     /// Counts an object that comes or goes. Those of the MAD layer stay out of the statistics.
@@ -51,7 +55,10 @@ impl<P> Tables<P> {
 impl<P: Provider> Verbs<P> {
     pub(super) unsafe extern "C" fn alloc_pd(pd: *mut sys::ib_pd, _: *mut sys::ib_udata) -> c_int {
         // SAFETY: By the contract.
-        unsafe { Self::count_pd(pd, 1) }
+        from_result(|| unsafe {
+            Adapter::<P>::of((*pd).device).attempt(Verb::AllocPd)?;
+            Ok(Self::count_pd(pd, 1))
+        })
     }
 
     pub(super) unsafe extern "C" fn dealloc_pd(
@@ -96,10 +103,11 @@ impl<P: Provider> Verbs<P> {
             adapter.with(|_, tables| {
                 // SAFETY: The PD outlives the handle, and the lock is held.
                 let management = unsafe { *PdObject::ours((*ah).pd) };
-                tables.count(adapter.id, 1, management, |live| &mut live.live_ah);
                 if !management {
+                    tables.device(adapter.id).attempt(Verb::CreateAh)?;
                     tables.statistics(adapter.id).last_ah_rate = address.static_rate.into();
                 }
+                tables.count(adapter.id, 1, management, |live| &mut live.live_ah);
                 Ok(0)
             })
         })
@@ -161,11 +169,13 @@ impl<P: Provider> Verbs<P> {
             if !(1..=MAX_CQ_DEPTH).contains(&init.cqe) || init.comp_vector != 0 {
                 return Err(EINVAL);
             }
+            adapter.attempt(Verb::CreateCq)?;
             let cq = Cq {
                 raw,
                 device: adapter.id,
                 entries: Ring::new(init.cqe as usize)?,
                 armed: Armed::No,
+                moderation: Default::default(),
                 fired: false,
                 overrun: false,
                 management: false,
@@ -181,6 +191,42 @@ impl<P: Provider> Verbs<P> {
                 CqObject::ours(raw).write(index);
                 (*raw).cqe = init.cqe as c_int;
             }
+            Ok(0)
+        })
+    }
+
+    pub(super) unsafe extern "C" fn modify_cq(
+        cq: *mut sys::ib_cq,
+        count: u16,
+        micros: u16,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let (adapter, index) = unsafe { (Adapter::<P>::of((*cq).device), *CqObject::ours(cq)) };
+        let modify = |_: &mut P, tables: &mut Tables<P>| {
+            tables.device(adapter.id).attempt(Verb::ModifyCq)?;
+            let moderation = &mut tables.cqs.get_mut(index).ok_or(EINVAL)?.moderation;
+            (moderation.count, moderation.micros) = (count, micros);
+            let statistics = tables.statistics(adapter.id);
+            add(&mut statistics.cq_modifies, 1);
+            (statistics.last_cq_count, statistics.last_cq_period) = (count.into(), micros.into());
+            Ok(0)
+        };
+        from_result(|| adapter.with(modify))
+    }
+
+    /// Ends a CQ's completion events, so that none restarts the poller that the core now stops.
+    pub(super) unsafe extern "C" fn pre_destroy_cq(cq: *mut sys::ib_cq) -> c_int {
+        // SAFETY: By the contract.
+        let (adapter, index) = unsafe { (Adapter::<P>::of((*cq).device), *CqObject::ours(cq)) };
+        from_result(|| {
+            adapter.with(|_, tables| {
+                tables.cqs.get_mut(index).ok_or(EINVAL)?.fired = true;
+                tables
+                    .notices
+                    .retain(|notice| *notice != Notice::Completion(index));
+                Ok(())
+            })?;
+            adapter.bus.wait_for_handlers();
             Ok(0)
         })
     }
@@ -218,6 +264,7 @@ impl<P: Provider> Verbs<P> {
             if !(1..=MAX_QUEUE_DEPTH).contains(&attr.max_wr) || attr.max_sge > max_sge.into() {
                 return Err(EINVAL);
             }
+            adapter.attempt(Verb::CreateSrq)?;
             let srq = Srq {
                 device: adapter.id,
                 queue: ReceiveQueue::new(attr.max_wr, attr.max_sge)?,
@@ -255,9 +302,14 @@ impl<P: Provider> Verbs<P> {
         init: &sys::ib_qp_init_attr,
     ) -> Result<KBox<Qp>> {
         let kind = QpKind::from_c(init.qp_type)?;
-        if init.create_flags != 0 {
+        let offer = |has: bool, flag: u32| if has && kind == QpKind::Ud { flag } else { 0 };
+        let offered =
+            offer(adapter.attr.tso, LSO) | offer(adapter.attr.block_loopback, NO_LOOPBACK);
+        if init.create_flags & !offered != 0 {
             return Err(EOPNOTSUPP);
         }
+        adapter.attempt(Verb::CreateQp)?;
+        let segmenting = init.create_flags & LSO != 0;
         let mut cap = init.cap;
         if !init.srq.is_null() {
             (cap.max_recv_wr, cap.max_recv_sge) = (0, 0);
@@ -283,14 +335,17 @@ impl<P: Provider> Verbs<P> {
             raw,
             device: adapter.id,
             kind,
+            qpn: 0,
+            segmenting,
             cap,
             signal_all: init.sq_sig_type == sys::IB_SIGNAL_ALL_WR,
-            send: SendQueue::new(cap.max_send_wr, cap.max_send_sge)?,
+            send: SendQueue::new(cap.max_send_wr, cap.max_send_sge, segmenting)?,
             receive: ReceiveQueue::new(cap.max_recv_wr, cap.max_recv_sge)?,
             srq,
             send_cq,
             receive_cq,
             events: 0,
+            events_held: false,
         };
         Ok(KBox::new(qp, GFP_KERNEL)?)
     }
@@ -310,12 +365,18 @@ impl<P: Provider> Verbs<P> {
                 true => adapter.port(init.port_num)?,
                 false => 0,
             };
+            let init = QpInit {
+                kind,
+                port,
+                block_loopback: init.create_flags & NO_LOOPBACK != 0,
+            };
             let mut qp = Some(qp);
             adapter.with(|provider, tables| {
                 let id = QpId(tables.qps.insert(&mut qp)?);
                 let number = provider
-                    .create_qp(id, adapter.id.index(), kind, port)
+                    .create_qp(id, adapter.id.index(), init)
                     .inspect_err(|_| qp = tables.qps.remove(id.0))?;
+                tables.qps.get_mut(id.0).ok_or(EINVAL)?.qpn = number;
                 // SAFETY: The core allocated a `QpObject`, which no consumer knows yet.
                 unsafe {
                     QpObject::ours(raw).write(id);
@@ -377,6 +438,9 @@ impl<P: Provider> Verbs<P> {
             {
                 return Err(EINVAL);
             }
+            if !QpKind::from_c(kind)?.is_management() {
+                tables.device(adapter.id).attempt(Verb::ModifyQp)?;
+            }
             if new.state == QpState::Reset {
                 new = QpAttr {
                     port: old.port,
@@ -401,6 +465,7 @@ impl<P: Provider> Verbs<P> {
         // SAFETY: By the contract.
         let (adapter, id) = unsafe { Self::qp(raw) };
         let query = |provider: &mut P, tables: &mut Tables<P>| {
+            tables.device(adapter.id).attempt(Verb::QueryQp)?;
             let (attr, qp) = provider
                 .query_qp(id)
                 .zip(tables.qps.get(id.0))
@@ -454,6 +519,7 @@ impl<P: Provider> Verbs<P> {
         // SAFETY: By the contract. Consumers pass GIDs from inside link addresses, unaligned.
         let ((adapter, id), gid) = unsafe { (Self::qp(qp), gid.cast::<super::Gid>().read()) };
         from_result(|| {
+            adapter.attempt(Verb::AttachMcast)?;
             adapter.with(|provider, _| provider.attach_multicast(id, &gid, lid).and(Ok(0)))
         })
     }
@@ -466,6 +532,7 @@ impl<P: Provider> Verbs<P> {
         // SAFETY: As for `attach_mcast`.
         let ((adapter, id), gid) = unsafe { (Self::qp(qp), gid.cast::<super::Gid>().read()) };
         from_result(|| {
+            adapter.attempt(Verb::DetachMcast)?;
             adapter.with(|provider, _| provider.detach_multicast(id, &gid, lid).and(Ok(0)))
         })
     }

@@ -10,7 +10,7 @@ use super::{
     objects::{AhObject, CqObject, SrqObject},
     ring::Ring,
     tables::{add, Armed, Completion, PostedReceive, PostedSend, Qp, ReceiveQueue, Tables},
-    Provider, QpKind, QpState, Queues, Status,
+    DeviceAttr, Provider, QpKind, QpState, Queues, Segmentation, Status, Verb, MAX_HEADERS,
 };
 use core::ptr::NonNull;
 use kernel::{error::from_result, prelude::*};
@@ -63,6 +63,49 @@ unsafe fn append(
     })
 }
 
+/// Checks the offloads that a send asks for, and returns its flags for them and how to cut it.
+///
+/// # Safety
+///
+/// `raw` must be a request that is being posted to `qp`.
+#[inline]
+unsafe fn offloads(
+    qp: &Qp,
+    device: &DeviceAttr,
+    raw: *const sys::ib_send_wr,
+) -> Result<(u8, Option<Segmentation>)> {
+    if qp.kind != QpKind::Ud {
+        return Err(EINVAL);
+    }
+    // SAFETY: A send on a datagram QP is the start of a `struct ib_ud_wr`.
+    let request = unsafe { &*raw.cast::<sys::ib_ud_wr>() };
+    let flags = match request.wr.send_flags & sys::IB_SEND_IP_CSUM {
+        0 => 0,
+        _ if !device.checksum => return Err(EINVAL),
+        _ if device.checksum_needs_lso && !qp.segmenting => 0,
+        _ => PostedSend::CHECKSUM,
+    };
+    if request.wr.opcode != sys::IB_WR_LSO {
+        return Ok((flags, None));
+    }
+    let mut cut = Segmentation {
+        headers: [0; MAX_HEADERS],
+        len: request.hlen.try_into()?,
+        size: request.mss.try_into()?,
+    };
+    let headers = cut.headers.get_mut(..cut.len.into()).ok_or(EINVAL)?;
+    if !qp.segmenting || cut.size == 0 || headers.is_empty() || request.header.is_null() {
+        return Err(EINVAL);
+    }
+    // SAFETY: The request has `hlen` bytes at `header`, which the consumer lends for the call.
+    unsafe {
+        headers
+            .as_mut_ptr()
+            .copy_from(request.header.cast(), headers.len())
+    };
+    Ok((flags | PostedSend::SEGMENTED, Some(cut)))
+}
+
 /// Turns the outcome of a post into what the verb returns. `at` is the first request not taken.
 ///
 /// # Safety
@@ -83,11 +126,12 @@ unsafe fn finish<T>(outcome: Result, at: *const T, bad: *mut *const T) -> c_int 
 impl<P: Provider> Verbs<P> {
     /// Queues one send. The caller passes on a request of the verb, and holds the lock.
     #[inline]
-    unsafe fn queue_send(qp: &mut Qp, raw: *const sys::ib_send_wr, dma_offset: usize) -> Result {
+    unsafe fn queue_send(qp: &mut Qp, raw: *const sys::ib_send_wr, adapter: &Adapter<P>) -> Result {
         // SAFETY: The request is live, and both members of the union are plain bits.
         let (request, id) = unsafe { (&*raw, (*raw).__bindgen_anon_1.wr_id) };
         let has = |flag: c_int| request.send_flags & flag != 0;
-        let is_send = request.opcode == sys::IB_WR_SEND;
+        let lso = request.opcode == sys::IB_WR_LSO;
+        let is_send = request.opcode == sys::IB_WR_SEND || lso;
         if qp.send.requests.room() == 0 {
             return Err(ENOMEM);
         }
@@ -114,15 +158,24 @@ impl<P: Provider> Verbs<P> {
             send.qkey = datagram.remote_qkey;
             send.pkey_index = datagram.pkey_index;
         }
+        let mut cut = None;
+        if lso || has(sys::IB_SEND_IP_CSUM) {
+            // SAFETY: The request is being posted to this QP.
+            (send.flags, cut) = unsafe { offloads(qp, &adapter.attr, raw) }?;
+        }
         let (list, count, max_sge) = (request.sg_list, request.num_sge, qp.cap.max_send_sge);
+        let ring = &mut qp.send.segments;
         // SAFETY: The list belongs to the request.
-        let buffer = unsafe { append(&mut qp.send.segments, list, count, max_sge, dma_offset) }?;
+        let buffer = unsafe { append(ring, list, count, max_sge, adapter.dma_offset) }?;
+        if cut.is_some() {
+            qp.send.segmentations.push(cut);
+        }
 
         let flag = |set: bool, bit: u8| if set { bit } else { 0 };
         send.len = buffer.len;
         send.segments = buffer.segments;
         // The core drains a QP with an RDMA write, so other opcodes fail only if they are reached.
-        send.flags = flag(!is_send, PostedSend::BAD_OPCODE)
+        send.flags |= flag(!is_send, PostedSend::BAD_OPCODE)
             | flag(buffer.bad_key || buffer.len > 1 << 31, PostedSend::BAD_KEY)
             | flag(has(sys::IB_SEND_SOLICITED), PostedSend::SOLICITED)
             | flag(
@@ -149,19 +202,30 @@ impl<P: Provider> Verbs<P> {
         let outcome = adapter.with(|provider, tables| {
             let state = provider.query_qp(id).ok_or(EINVAL)?.state;
             let qp = tables.qps.get_mut(id.0).ok_or(EINVAL)?;
+            let device = &mut tables.devices[adapter.id.index()];
+            let mut refused = core::ptr::null();
+            if device.faults.verb.0 != Verb::None && !qp.kind.is_management() {
+                // SAFETY: By the contract, the chain is made of valid requests.
+                let next =
+                    |request: *const sys::ib_send_wr| unsafe { (*request).next.cast_const() };
+                refused = device.refused([Verb::PostSend, Verb::SendChain], request, next);
+            }
             let mut outcome = match state {
                 QpState::ReadyToSend | QpState::SendError | QpState::Error => Ok(()),
                 _ => Err(EINVAL),
             };
             let mut taken = 0i64;
-            while outcome.is_ok() && !request.is_null() {
+            while outcome.is_ok() && request != refused {
                 // SAFETY: By the contract, the chain is made of valid requests.
                 unsafe {
-                    outcome = Self::queue_send(qp, request, adapter.dma_offset);
+                    outcome = Self::queue_send(qp, request, adapter);
                     if outcome.is_ok() {
                         (request, taken) = ((*request).next, taken.wrapping_add(1));
                     }
                 }
+            }
+            if !refused.is_null() {
+                outcome = outcome.and(Err(ENOMEM));
             }
             let statistics = tables.statistics(adapter.id);
             add(&mut statistics.send_posts, 1);
@@ -183,17 +247,27 @@ impl<P: Provider> Verbs<P> {
     /// Queues a chain of receives, leaving `chain` at the first that is not taken.
     ///
     /// The caller passes on the chain of the verb. `queue` picks the queue, or none to refuse all.
+    /// No fault strikes the queue of a `management` QP.
     #[inline]
     unsafe fn queue_receives(
         adapter: &Adapter<P>,
         tables: &mut Tables<P>,
         chain: &mut *const sys::ib_recv_wr,
+        management: impl FnOnce() -> bool,
         queue: impl FnOnce(&mut Tables<P>) -> Option<&mut ReceiveQueue>,
     ) -> Result {
         let mut taken = 0i64;
-        let outcome = queue(tables).ok_or(EINVAL).and_then(|queue| {
+        let device = tables.device(adapter.id);
+        let mut refused = core::ptr::null();
+        if device.faults.verb.0 != Verb::None && !management() {
             // SAFETY: The chain is made of valid requests.
-            while let Some(request) = unsafe { chain.as_ref() } {
+            let next = |request: *const sys::ib_recv_wr| unsafe { (*request).next.cast_const() };
+            refused = device.refused([Verb::PostRecv, Verb::RecvChain], *chain, next);
+        }
+        let outcome = queue(tables).ok_or(EINVAL).and_then(|queue| {
+            while *chain != refused {
+                // SAFETY: The chain is made of valid requests, and `refused` is one or its end.
+                let request = unsafe { &**chain };
                 if queue.requests.room() <= queue.unpolled {
                     return Err(ENOMEM);
                 }
@@ -211,7 +285,7 @@ impl<P: Provider> Verbs<P> {
                 });
                 (*chain, taken) = (request.next, taken.wrapping_add(1));
             }
-            Ok(())
+            refused.is_null().then_some(()).ok_or(ENOMEM)
         });
         let statistics = tables.statistics(adapter.id);
         add(&mut statistics.recv_posts, 1);
@@ -231,7 +305,8 @@ impl<P: Provider> Verbs<P> {
             let state = provider.query_qp(id).ok_or(EINVAL)?.state;
             // SAFETY: By the contract.
             let outcome = unsafe {
-                Self::queue_receives(adapter, tables, &mut request, |tables| {
+                let management = || (*qp).qp_num < 2;
+                Self::queue_receives(adapter, tables, &mut request, management, |tables| {
                     let qp = tables.qps.get_mut(id.0)?;
                     (state != QpState::Reset && qp.srq.is_none()).then_some(&mut qp.receive)
                 })
@@ -254,9 +329,13 @@ impl<P: Provider> Verbs<P> {
         unsafe {
             let (adapter, index) = (Adapter::<P>::of((*srq).device), *SrqObject::ours(srq));
             let outcome = adapter.with(|_, tables| {
-                Self::queue_receives(adapter, tables, &mut request, |tables| {
-                    Some(&mut tables.srqs.get_mut(index)?.queue)
-                })
+                Self::queue_receives(
+                    adapter,
+                    tables,
+                    &mut request,
+                    || false,
+                    |tables| Some(&mut tables.srqs.get_mut(index)?.queue),
+                )
             });
             finish(outcome, request, bad)
         }
@@ -287,6 +366,9 @@ impl<P: Provider> Verbs<P> {
             wc.dlid_path_bits = entry.path_bits;
             if entry.flags & Completion::GRH != 0 {
                 wc.wc_flags = sys::IB_WC_GRH as c_int;
+            }
+            if entry.flags & Completion::VERIFIED != 0 {
+                wc.wc_flags |= sys::IB_WC_IP_CSUM_OK as c_int;
             }
         }
         wc

@@ -5,10 +5,9 @@
 use super::{
     dma::{pieces, Scatter},
     tables::{add, Completion, DeviceId, Notice, PostedSend, SendQueue, Statistics, Tables},
-    Address, Grh, PortEvent, QpEvent, QpId, QpKind,
+    Address, Grh, PortEvent, QpEvent, QpId, QpKind, Segmentation, Time,
 };
 use core::iter;
-use kernel::time::Delta;
 
 /// How a request ended.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -42,6 +41,8 @@ pub struct SendRequest {
     pub len: u32,
     /// It asks for a solicited event.
     pub solicited: bool,
+    /// The adapter is to make its IP and transport checksums.
+    pub checksum: bool,
     /// Where a datagram goes.
     pub address: Address,
     /// The QP that a datagram goes to.
@@ -76,6 +77,8 @@ pub struct Origin<'a> {
     pub pkey_index: u8,
     /// The sender asked for a solicited event.
     pub solicited: bool,
+    /// The receiving adapter found its IP and transport checksums right.
+    pub verified: bool,
     /// The global route header of a datagram that has one.
     pub grh: Option<&'a Grh>,
 }
@@ -113,10 +116,14 @@ impl<P> Queues<'_, P> {
         self.0.run_soon = true;
     }
 
-    /// Has [`Provider::run`](super::Provider::run) called after `delay`, instead of after any
-    /// delay that was asked for earlier.
-    pub fn run_after(&mut self, delay: Delta) {
-        self.0.run_after = Some(delay);
+    /// Reads the bus's clock.
+    pub fn now(&self) -> Time {
+        self.0.now()
+    }
+
+    /// Has [`Provider::expire`](super::Provider::expire) called at `time` or before.
+    pub fn wake_at(&mut self, time: Time) {
+        self.0.wake_at(time);
     }
 
     /// Returns the oldest send that is not complete, or the error that it must complete with.
@@ -133,6 +140,7 @@ impl<P> Queues<'_, P> {
         Some(Ok(SendRequest {
             len: send.len,
             solicited: send.flags & PostedSend::SOLICITED != 0,
+            checksum: send.flags & PostedSend::CHECKSUM != 0,
             address: send.ah.map_or_else(Address::default, |ah| {
                 // SAFETY: The handle is live by the invariant of `SendQueue`.
                 unsafe { ah.as_ref().address }
@@ -141,6 +149,14 @@ impl<P> Queues<'_, P> {
             qkey: send.qkey,
             pkey_index: send.pkey_index,
         }))
+    }
+
+    /// Returns how the next send is to be cut into packets, if it is.
+    #[inline]
+    pub fn segmentation(&self, qp: QpId) -> Option<Segmentation> {
+        let queue = &self.0.qps.get(qp.0)?.send;
+        let segmented = queue.readable()?.flags & PostedSend::SEGMENTED != 0;
+        *queue.segmentations.get(0).filter(|_| segmented)?
     }
 
     /// Copies as much of the next send as fits into `buffer`.
@@ -171,6 +187,9 @@ impl<P> Queues<'_, P> {
             return false;
         };
         queue.segments.discard(send.segments.into());
+        if send.flags & PostedSend::SEGMENTED != 0 {
+            queue.segmentations.discard(1);
+        }
         queue.done = queue.done.wrapping_add(1);
         queue.unreported = queue.unreported.wrapping_add(1);
         if status != Status::Success || send.flags & PostedSend::SIGNALLED != 0 {

@@ -2,7 +2,7 @@
 
 //! Containers that are allocated once and can then be used under a spinlock.
 
-use kernel::prelude::*;
+use kernel::{alloc::flags::__GFP_NOWARN, prelude::*};
 
 /// A first-in, first-out queue of fixed capacity.
 pub struct Ring<T> {
@@ -15,7 +15,7 @@ impl<T: Copy + Default> Ring<T> {
     /// Creates an empty ring. May sleep, as may dropping it.
     pub fn new(capacity: usize) -> Result<Self> {
         Ok(Self {
-            slots: VVec::from_elem(T::default(), capacity, GFP_KERNEL)?,
+            slots: VVec::from_elem(T::default(), capacity, GFP_KERNEL | __GFP_NOWARN)?,
             head: 0,
             len: 0,
         })

@@ -4,11 +4,17 @@
 
 use super::{
     dma::Segment,
+    event::Moderation,
+    fault::{Held, MAX_HELD},
     ring::{Ring, Table},
-    Address, Origin, QpKind, Status,
+    Address, Faults, Origin, QpKind, Segmentation, Status, Time, NEVER,
 };
 use core::{marker::PhantomData, ptr::NonNull};
-use kernel::{fmt, prelude::*, time::Delta};
+use kernel::{
+    fmt,
+    prelude::*,
+    time::{Instant, Monotonic},
+};
 
 /// The most devices on a bus.
 pub const MAX_DEVICES: usize = 16;
@@ -69,6 +75,22 @@ pub struct Statistics {
     pub misuses: u64,
     /// The static rate code of the newest address handle.
     pub last_ah_rate: u64,
+    /// Calls that set a CQ's moderation.
+    pub cq_modifies: u64,
+    /// The count of completions that the newest of them set.
+    pub last_cq_count: u64,
+    /// The period that it set, in microseconds.
+    pub last_cq_period: u64,
+    /// Calls that read an entry of a P_Key table.
+    pub pkey_queries: u64,
+    /// Calls that a fault made fail.
+    pub failed_verbs: u64,
+    /// Completions that a fault held.
+    pub held_completions: u64,
+    /// Completion events that a fault lost.
+    pub lost_events: u64,
+    /// Calls of a completion handler in a hard interrupt.
+    pub hard_irq_events: u64,
     /// Protection domains.
     pub live_pd: u64,
     /// Completion queues.
@@ -99,6 +121,7 @@ pub(super) struct Device {
     pub(super) objects: u64,
     pub(super) warn_on_misuse: bool,
     pub(super) statistics: Statistics,
+    pub(super) faults: Faults,
 }
 
 impl Device {
@@ -155,6 +178,8 @@ impl PostedSend {
     pub(super) const SOLICITED: u8 = 1 << 1;
     pub(super) const BAD_KEY: u8 = 1 << 2;
     pub(super) const BAD_OPCODE: u8 = 1 << 3;
+    pub(super) const CHECKSUM: u8 = 1 << 4;
+    pub(super) const SEGMENTED: u8 = 1 << 5;
 }
 
 /// # Invariants
@@ -165,6 +190,8 @@ impl PostedSend {
 pub(super) struct SendQueue {
     pub(super) requests: Ring<PostedSend>,
     pub(super) segments: Ring<Segment>,
+    /// One for each request that is `SEGMENTED` and not carried out.
+    pub(super) segmentations: Ring<Option<Segmentation>>,
     pub(super) done: usize,
     /// The requests carried out since the last one that made a completion.
     pub(super) unreported: u32,
@@ -172,11 +199,12 @@ pub(super) struct SendQueue {
 
 impl SendQueue {
     #[inline]
-    pub(super) fn new(depth: u32, max_sge: u32) -> Result<Self> {
+    pub(super) fn new(depth: u32, max_sge: u32, segmenting: bool) -> Result<Self> {
         let segments = (depth as usize).saturating_mul(max_sge as usize);
         Ok(Self {
             requests: Ring::new(depth as usize)?,
             segments: Ring::new(segments.min(MAX_SEND_SEGMENTS.max(depth as usize)))?,
+            segmentations: Ring::new(if segmenting { depth as usize } else { 0 })?,
             done: 0,
             unreported: 0,
         })
@@ -200,6 +228,7 @@ impl SendQueue {
         self.done = self.requests.len();
         self.retire(usize::MAX);
         self.segments.discard(usize::MAX);
+        self.segmentations.discard(usize::MAX);
         self.unreported = 0;
     }
 }
@@ -249,6 +278,9 @@ pub(super) struct Qp {
     pub(super) raw: *mut sys::ib_qp,
     pub(super) device: DeviceId,
     pub(super) kind: QpKind,
+    pub(super) qpn: u32,
+    /// It was made with `IB_QP_CREATE_IPOIB_UD_LSO`.
+    pub(super) segmenting: bool,
     pub(super) cap: sys::ib_qp_cap,
     pub(super) signal_all: bool,
     pub(super) send: SendQueue,
@@ -259,6 +291,8 @@ pub(super) struct Qp {
     pub(super) receive_cq: u16,
     /// The events to report, one bit for each `enum ib_event_type`.
     pub(super) events: u32,
+    /// They wait for a fault to end, and no notice is queued for them.
+    pub(super) events_held: bool,
 }
 
 impl Qp {
@@ -297,6 +331,7 @@ impl Completion {
     pub(super) const RECEIVE: u8 = 1 << 4;
     pub(super) const GRH: u8 = 1 << 5;
     pub(super) const SOLICITED: u8 = 1 << 6;
+    pub(super) const VERIFIED: u8 = 1 << 7;
 
     #[inline]
     pub(super) fn receive(qp: QpId, id: u64, status: Status, len: u32, from: &Origin<'_>) -> Self {
@@ -312,6 +347,7 @@ impl Completion {
             flags: Self::RECEIVE
                 | (from.sl & Self::SL)
                 | flag(from.grh.is_some(), Self::GRH)
+                | flag(from.verified, Self::VERIFIED)
                 | flag(from.solicited, Self::SOLICITED),
             status,
         }
@@ -330,7 +366,8 @@ pub(super) struct Cq {
     pub(super) device: DeviceId,
     pub(super) entries: Ring<Completion>,
     pub(super) armed: Armed,
-    /// Its completion handler is due.
+    pub(super) moderation: Moderation,
+    /// Its completion handler is due, or is never to be called again.
     pub(super) fired: bool,
     pub(super) overrun: bool,
     pub(super) management: bool,
@@ -350,16 +387,27 @@ pub(super) enum Notice {
 ///
 /// - The `raw` pointer of every QP and CQ in the tables is live, as is a `registered` device.
 /// - A completion's `id` is that of a request that was posted to its `qp`, or to that QP's SRQ,
-///   and has left its queue. The QP is in the table.
+///   and has left its queue. The QP is in the table. This goes for held completions too.
 pub(super) struct Tables<P> {
-    devices: KBox<[Device; MAX_DEVICES]>,
+    pub(super) devices: KBox<[Device; MAX_DEVICES]>,
     pub(super) qps: Table<Qp>,
     pub(super) cqs: Table<Cq>,
     pub(super) srqs: Table<Srq>,
     /// Has room for every notice at once.
     pub(super) notices: Ring<Notice>,
     pub(super) run_soon: bool,
-    pub(super) run_after: Option<Delta>,
+    pub(super) epoch: Instant<Monotonic>,
+    /// Nothing is due before this.
+    pub(super) alarm: Time,
+    /// The timer has yet to be set for it.
+    pub(super) alarm_moved: bool,
+    /// The CQs whose event may be waiting for its period to end.
+    pub(super) moderated: Ring<u16>,
+    pub(super) held: Ring<Held>,
+    /// Some device has a fault that holds completions.
+    pub(super) holding: bool,
+    /// Some device has handlers called in a hard interrupt.
+    pub(super) hard_irq: bool,
     /// Keeps this code out of modules that have no provider.
     provider: PhantomData<P>,
 }
@@ -377,7 +425,13 @@ impl<P> Tables<P> {
             srqs: Table::new(MAX_QPS)?,
             notices: Ring::new(3 * usize::from(MAX_QPS))?,
             run_soon: false,
-            run_after: None,
+            epoch: Instant::now(),
+            alarm: NEVER,
+            alarm_moved: false,
+            moderated: Ring::new(MAX_QPS.into())?,
+            held: Ring::new(MAX_HELD)?,
+            holding: false,
+            hard_irq: false,
             provider: PhantomData,
         })
     }
@@ -390,35 +444,6 @@ impl<P> Tables<P> {
         &mut self.device(id).statistics
     }
 
-    /// Adds a completion to a CQ, and makes its handler due if it is armed for it.
-    #[inline]
-    pub(super) fn complete(&mut self, index: u16, completion: Completion) {
-        let Some(cq) = self.cqs.get_mut(index) else {
-            return;
-        };
-        if cq.overrun || !cq.entries.push(completion) {
-            if !core::mem::replace(&mut cq.overrun, true) {
-                let (device, depth) = (cq.device, cq.entries.len());
-                self.device(device)
-                    .misuse(fmt!("overrun of a CQ of {depth} entries"));
-                self.notices.push(Notice::Overrun(index));
-            }
-            return;
-        }
-        let failed = completion.status != Status::Success;
-        let urgent = failed || completion.flags & Completion::SOLICITED != 0;
-        if cq.armed == Armed::Any || (cq.armed == Armed::Solicited && urgent) {
-            cq.armed = Armed::No;
-            if !core::mem::replace(&mut cq.fired, true) {
-                self.notices.push(Notice::Completion(index));
-            }
-        }
-        let device = cq.device;
-        let statistics = self.statistics(device);
-        add(&mut statistics.completions, 1);
-        add(&mut statistics.error_completions, failed.into());
-    }
-
     /// Drops every request, completion and event of a QP.
     pub(super) fn reset_qp(&mut self, id: QpId) {
         let Some(qp) = self.qps.get_mut(id.0) else {
@@ -427,20 +452,21 @@ impl<P> Tables<P> {
         qp.send.clear();
         while qp.receive.take().is_some() {}
         let mut receives = 0usize;
+        let mut keep = |entry: &Completion| {
+            let receive = entry.qp == id && entry.flags & Completion::RECEIVE != 0;
+            receives = receives.wrapping_add(receive.into());
+            entry.qp != id
+        };
         for cq in [qp.send_cq, qp.receive_cq] {
-            let Some(cq) = self.cqs.get_mut(cq) else {
-                continue;
-            };
-            cq.entries.retain(|entry| {
-                let receive = entry.qp == id && entry.flags & Completion::RECEIVE != 0;
-                receives = receives.wrapping_add(receive.into());
-                entry.qp != id
-            });
+            if let Some(cq) = self.cqs.get_mut(cq) {
+                cq.entries.retain(|entry| keep(entry));
+            }
         }
+        self.held.retain(|held| keep(&held.completion));
         let source = qp.source(&mut self.srqs);
         source.unpolled = source.unpolled.saturating_sub(receives);
         qp.receive.unpolled = 0;
-        qp.events = 0;
+        (qp.events, qp.events_held) = (0, false);
         self.notices.retain(|notice| *notice != Notice::Qp(id));
     }
 
@@ -452,6 +478,7 @@ impl<P> Tables<P> {
     pub(super) fn remove_cq(&mut self, index: u16) -> Option<KBox<Cq>> {
         let due = [Notice::Completion(index), Notice::Overrun(index)];
         self.notices.retain(|notice| !due.contains(notice));
+        self.moderated.retain(|other| *other != index);
         self.cqs.remove(index)
     }
 }

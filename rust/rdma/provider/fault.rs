@@ -1,0 +1,239 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The ways in which a device can fail its consumers. The MAD layer's objects are spared.
+
+use super::{
+    tables::{add, Completion, Device, DeviceId, Notice, Tables},
+    QpId, QpKind, Queues, Time, NANOS_PER_MILLI, NEVER,
+};
+use kernel::prelude::*;
+
+/// The most completions that are held on a bus. One more releases the oldest.
+pub(super) const MAX_HELD: usize = 16384;
+
+/// Some of the UD and RC QPs of a device.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum QpSet {
+    /// No QP.
+    #[default]
+    None,
+    /// Every UD QP.
+    Ud,
+    /// Every RC QP.
+    Rc,
+    /// Both of those.
+    All,
+    /// The QP with this number.
+    Number(u32),
+}
+
+impl QpSet {
+    /// Returns whether a QP is one of these.
+    #[inline]
+    pub fn contains(self, kind: QpKind, qpn: u32) -> bool {
+        match self {
+            Self::None => false,
+            Self::Ud => kind == QpKind::Ud,
+            Self::Rc => kind == QpKind::Rc,
+            Self::All => !kind.is_management(),
+            Self::Number(number) => number == qpn && !kind.is_management(),
+        }
+    }
+}
+
+/// Calls that can be made to fail. Most are named after their operation.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[allow(missing_docs)]
+pub enum Verb {
+    #[default]
+    None,
+    AllocPd,
+    CreateCq,
+    ModifyCq,
+    CreateSrq,
+    CreateQp,
+    ModifyQp,
+    QueryQp,
+    CreateAh,
+    AttachMcast,
+    QueryPort,
+    PostSend,
+    /// On a QP or an SRQ.
+    PostRecv,
+    /// All of those above.
+    Any,
+    DetachMcast,
+    QueryPKey,
+    QueryGid,
+    /// A post of several sends, which takes the first half.
+    SendChain,
+    /// The same for receives.
+    RecvChain,
+}
+
+/// What is wrong with a device.
+#[derive(Clone, Copy, Default)]
+pub struct Faults {
+    /// The send completions of these QPs are held, for so many milliseconds or without end.
+    pub held: (QpSet, Option<u32>),
+    /// Every completion and event of these QPs is held.
+    pub silent: QpSet,
+    /// So many of the next completion events disarm their CQ but call no handler.
+    pub lost_events: u32,
+    /// Handlers are called in a hard interrupt, for every device of the bus.
+    pub hard_irq: bool,
+    /// This verb fails, at the call that counts the number down to zero or else at every call.
+    pub verb: (Verb, Option<u32>),
+    /// How many microseconds a P_Key query sleeps.
+    pub pkey_delay: u32,
+}
+
+/// A completion that has yet to reach its CQ.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Held {
+    pub(super) completion: Completion,
+    cq: u16,
+    until: Time,
+}
+
+impl Device {
+    /// Counts a call of a verb against the fault, and fails if its turn has come.
+    #[inline]
+    pub(super) fn attempt(&mut self, verb: Verb) -> Result {
+        let (failing, turn) = &mut self.faults.verb;
+        if *failing != verb && !(*failing == Verb::Any && verb < Verb::Any) {
+            return Ok(());
+        }
+        if let Some(left) = turn {
+            *left = left.saturating_sub(1);
+            if *left > 0 {
+                return Ok(());
+            }
+            self.faults.verb = Default::default();
+        }
+        add(&mut self.statistics.failed_verbs, 1);
+        Err(ENOMEM)
+    }
+
+    /// Returns the request at which a post is to fail, or null.
+    ///
+    /// `next` follows the chain that starts at `first`. `verbs` fail all and half of it.
+    #[cold]
+    pub(super) fn refused<T>(
+        &mut self,
+        verbs: [Verb; 2],
+        first: *const T,
+        next: impl Fn(*const T) -> *const T,
+    ) -> *const T {
+        if first.is_null() {
+            return core::ptr::null();
+        }
+        if self.attempt(verbs[0]).is_err() {
+            return first;
+        }
+        let after = |request: &*const T| Some(next(*request)).filter(|next| !next.is_null());
+        let chain = || core::iter::successors(Some(first), after);
+        let half = chain().count() / 2;
+        let middle = chain().nth(half);
+        let middle = middle.filter(|_| half > 0 && self.attempt(verbs[1]).is_err());
+        middle.unwrap_or(core::ptr::null())
+    }
+}
+
+impl<P> Tables<P> {
+    /// Returns whether a fault keeps everything about a QP from its consumer.
+    pub(super) fn is_silent(&mut self, id: QpId) -> bool {
+        let qp = self.qps.get(id.0).map(|qp| (qp.device, qp.kind, qp.qpn));
+        qp.is_some_and(|(device, kind, qpn)| self.device(device).faults.silent.contains(kind, qpn))
+    }
+
+    /// Returns until when the faults hold a completion that is made now, if they do.
+    fn held_until(&mut self, completion: &Completion) -> Option<Time> {
+        if self.is_silent(completion.qp) {
+            return Some(NEVER);
+        }
+        let qp = self.qps.get(completion.qp.0)?;
+        let (device, kind, qpn) = (qp.device, qp.kind, qp.qpn);
+        let (set, delay) = self.device(device).faults.held;
+        let held = set.contains(kind, qpn) && completion.flags & Completion::RECEIVE == 0;
+        // Whole milliseconds, so that one timer interrupt releases many.
+        let after =
+            |delay| (self.now() / NANOS_PER_MILLI + 1 + Time::from(delay)) * NANOS_PER_MILLI;
+        held.then(|| delay.map_or(NEVER, after))
+    }
+
+    /// Holds a completion or adds it to its CQ, as the faults say.
+    #[cold]
+    pub(super) fn hold(&mut self, cq: u16, completion: Completion) {
+        let Some(until) = self.held_until(&completion) else {
+            return self.publish(cq, completion);
+        };
+        if self.held.room() == 0 {
+            if let Some(oldest) = self.held.pop() {
+                self.publish(oldest.cq, oldest.completion);
+            }
+        }
+        self.held.push(Held {
+            completion,
+            cq,
+            until,
+        });
+        self.wake_at(until);
+        if let Some(device) = self.cqs.get(cq).map(|cq| cq.device) {
+            add(&mut self.statistics(device).held_completions, 1);
+        }
+    }
+
+    /// Releases the completions that are due, after holding anew those of a `changed` device.
+    pub(super) fn release(&mut self, changed: Option<DeviceId>) {
+        let now = self.now();
+        for _ in 0..self.held.len() {
+            let Some(mut held) = self.held.pop() else {
+                break;
+            };
+            if self.cqs.get(held.cq).map(|cq| cq.device) == changed {
+                held.until = self.held_until(&held.completion).unwrap_or(now);
+            }
+            if held.until <= now {
+                self.publish(held.cq, held.completion);
+            } else {
+                self.held.push(held);
+                self.wake_at(held.until);
+            }
+        }
+    }
+
+    /// Notes, where the data path looks, which faults any device has.
+    pub(super) fn summarise_faults(&mut self) {
+        let faults = || self.devices.iter().map(|device| &device.faults);
+        self.hard_irq = faults().any(|faults| faults.hard_irq);
+        self.holding = faults().any(|faults| [faults.held.0, faults.silent] != [QpSet::None; 2]);
+    }
+}
+
+impl<P> Queues<'_, P> {
+    /// Returns the faults of a device.
+    pub fn faults(&mut self, device: usize) -> Faults {
+        DeviceId::new(device).map_or_else(Faults::default, |id| self.0.device(id).faults)
+    }
+
+    /// Changes the faults of a device. They end when it is unregistered.
+    pub fn change_faults(&mut self, device: usize, change: impl FnOnce(&mut Faults)) {
+        let Some(id) = DeviceId::new(device) else {
+            return;
+        };
+        let tables = &mut *self.0;
+        let faults = &mut tables.device(id).faults;
+        let old = (faults.held, faults.silent);
+        change(faults);
+        if old != (faults.held, faults.silent) {
+            tables.release(Some(id));
+            for (index, qp) in tables.qps.iter_mut() {
+                if core::mem::take(&mut qp.events_held) {
+                    tables.notices.push(Notice::Qp(QpId(index)));
+                }
+            }
+        }
+        tables.summarise_faults();
+    }
+}
