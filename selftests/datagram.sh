@@ -43,6 +43,7 @@ byte_queue_limits_follow_the_traffic()
 	local limits=queues/tx-0/byte_queue_limits
 
 	ours_only
+	[[ -d $SYSFS/h1/class/net/ib0/$limits ]] || skip "the kernel lacks CONFIG_BQL"
 	link_put h1 "$limits/limit" 0
 	transfers 4 h1 h2 8
 	expect "$(link_get h1 "$limits/limit") > 0" "the byte limit"

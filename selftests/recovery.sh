@@ -84,9 +84,9 @@ path_query_fails()
 {
 	ours_only
 	defer fault_clear h1
+	fault_sa_path h1 "$1"
 	link_flap h1
 	know_peer h1 "${NET4}2" "$(link_get h2 address)"
-	fault_sa_path h1 "$1"
 	counted h1 path_failures "$TRAFFIC" flood h1 "${NET4}2" 100 1
 	fault_clear h1
 	wait_for pings h1 "${NET4}2"
@@ -106,6 +106,8 @@ first_packet_waits_for_a_slow_path_query()
 
 	ours_only
 	defer fault_clear h1
+	# Or an answer to h2's neighbour probes would look the path up first.
+	on h2 ip neigh flush dev ib0
 	link_flap h1
 	know_peer h1 "${NET4}2" "$(link_get h2 address)"
 	queries=$(fabric_counter h1 sa_paths_sent)

@@ -20,6 +20,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #define USAGE \
@@ -282,6 +283,16 @@ static void reach(char **args)
 	errx(1, "nothing arrived");
 }
 
+/* Holds an endless flood to a sixteenth of a CPU, however slow that is, so the test can go on. */
+static void rest(void)
+{
+	static clock_t before;
+	clock_t now = clock();
+
+	usleep(before ? (now - before) * 15 : 0);
+	before = now;
+}
+
 /* Errors are ignored: the interface may go away and come back meanwhile. */
 static void flood(char **args)
 {
@@ -293,9 +304,8 @@ static void flood(char **args)
 	address.v4.sin_port = htons(DISCARD_PORT);
 	for (size_t i = 1; !count || i <= count; i++) {
 		sendto(out, zeros, size, MSG_DONTWAIT, &address.any, sizeof(address));
-		/* An endless flood leaves the test some of the CPU. */
 		if (!count && i % FLOOD_BURST == 0)
-			usleep(20000);
+			rest();
 	}
 }
 
