@@ -7,13 +7,14 @@ DRIVER ?= ours
 MO ?= $(CURDIR)/build/kdir
 
 .DEFAULT_GOAL := $(if $(KDIR),modules,help)
-.PHONY: help modules demo shell test test-full lint clean
+.PHONY: help modules demo bench shell test test-full lint clean
 
 help:
 	@echo 'make demo        two hosts on a software fabric, in QEMU'
 	@echo 'make shell       the same guest, interactive [KERNEL=debug] [DRIVER=ib_ipoib|both|none]'
 	@echo 'make test        linters, host tests, and selftests on both kernels'
 	@echo 'make test-full   the same and the slow selftests'
+	@echo 'make bench       both drivers side by side, by instruction count [BENCH=--help]'
 	@echo 'make lint        rustfmt, Clippy and ShellCheck'
 	@echo "make modules     the modules for the guest's kernel, in build/stock [KERNEL=debug]"
 	@echo 'make KDIR=DIR    the modules for a prepared kernel tree, in build/kdir [MO=DIR] [LLVM=1]'
@@ -40,6 +41,9 @@ test:
 
 test-full:
 	@scripts/test --full
+
+bench:
+	@scripts/bench/run $(BENCH)
 
 lint:
 	@scripts/lint

@@ -1,0 +1,14 @@
+# SPDX-License-Identifier: GPL-2.0
+#
+# What the tables and the chart share.
+
+# A number with that many decimals.
+def fixed($places):
+	(. * pow(10; $places) | round | tostring) as $digits
+	| ("0" * ($places + 1 - ($digits | length)) // "") + $digits
+	| .[:-$places] + "." + .[-$places:];
+
+def heading: {plain: "HCA without offloads", offload: "HCA with checksum and segmentation offload"}[.];
+
+# The results of each HCA, as an array apiece.
+def by_hca: group_by(.hca != "plain")[];
