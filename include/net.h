@@ -9,6 +9,8 @@
 #include <linux/sched/signal.h>
 #include <net/addrconf.h>
 #include <net/arp.h>
+#include <net/busy_poll.h>
+#include <net/dst_metadata.h>
 #include <net/genetlink.h>
 #include <net/icmp.h>
 #include <net/netdev_queues.h>
@@ -31,11 +33,20 @@ static const u32 SYS_ETHTOOL_COALESCE_RX_MAX_FRAMES = ETHTOOL_COALESCE_RX_MAX_FR
 static const u32 SYS_ETHTOOL_COALESCE_USE_ADAPTIVE_RX = ETHTOOL_COALESCE_USE_ADAPTIVE_RX;
 static const u32 SYS_PP_FLAG_DMA_MAP = PP_FLAG_DMA_MAP;
 static const u32 SYS_PP_FLAG_DMA_SYNC_DEV = PP_FLAG_DMA_SYNC_DEV;
+static const u32 SYS_SKB_SHARED_SIZE = SKB_DATA_ALIGN(sizeof(struct skb_shared_info));
+static const u32 SYS_SMP_CACHE_BYTES = SMP_CACHE_BYTES;
 static const int SYS_CAP_NET_ADMIN = CAP_NET_ADMIN;
 
 static inline void *sys_page_address(const struct page *page)
 {
 	return page_address(page);
+}
+
+/* The setters that bindgen makes for bit fields go a bit at a time. */
+static inline void sys_skb_set_arrival(struct sk_buff *skb, u8 pkt_type, u8 ip_summed)
+{
+	skb->pkt_type = pkt_type;
+	skb->ip_summed = ip_summed;
 }
 
 static inline void sys_sysfs_attr_set_key(struct attribute *attr, struct lock_class_key *key)

@@ -23,7 +23,7 @@ use kext::{
 };
 use net::{
     ethtool::{Coalescing, Rings},
-    napi::Poll,
+    napi::{Finished, Poll},
     skb::Skb,
     tx::Queue,
     Blank, Device, Driver, Features, Profile, Ref, Rtnl, Setup, Statistics,
@@ -263,12 +263,14 @@ impl Driver for Interface {
         self.post(event::STALLED);
     }
 
-    fn poll(dev: &Device<Self>, poll: &mut Poll<'_>, budget: u32) -> u32 {
-        Option::as_mut(&mut dev.rx.lock()).map_or(0, |rx| rx.poll(dev, poll, budget))
-    }
-
-    fn rearm(&self) -> bool {
-        Option::as_mut(&mut self.rx.lock()).is_some_and(Rx::arm)
+    #[inline]
+    fn poll<'a>(dev: &Device<Self>, mut poll: Poll<'a>) -> Finished<'a> {
+        let mut rx = dev.rx.lock();
+        let Some(rx) = &mut *rx else {
+            return poll.finish(0, || false);
+        };
+        let work = rx.poll(dev, &mut poll);
+        poll.finish(work, || rx.arm())
     }
 
     fn multicast_changed(&self) {

@@ -8,7 +8,11 @@ use crate::{control::event, hca::Port, interface::Interface, tag};
 use batch::Batch;
 use kernel::{page::PAGE_SIZE, prelude::*, rbtree::RBTree};
 use kext::sync::Waker;
-use net::{napi::Poll, pool::Pool, Device};
+use net::{
+    napi::Poll,
+    pool::{CopyPool, Pool},
+    Device,
+};
 use proto::{
     address::Gid,
     frame::{GRH_LEN, HEADER_LEN, MAX_MTU},
@@ -22,33 +26,45 @@ use rdma::{
 
 /// The most rounds of one poll. Send completions use no budget, so this bounds them.
 const ROUNDS: usize = 8;
-/// Returned pages that a pool keeps, about what a busy TCP socket holds.
-const SPARE_PAGES: u32 = 1024;
+/// The bytes of returned pages that a pool keeps, about what a busy TCP socket holds.
+const SPARE_BYTES: u32 = 4 << 20;
+/// The pages of a connection's buffer. The allocator does not count this order as costly.
+const LARGE_PAGE: usize = 16 << 10;
 
 /// A datagram's headers land apart, so that even the largest payload fits one 4 KiB page.
 pub(crate) fn datagram_layout(port: &Port) -> Layout {
     Layout {
         head: GRH_LEN + HEADER_LEN,
         pages: (port.mtu as usize).div_ceil(PAGE_SIZE),
+        page_size: PAGE_SIZE,
     }
 }
 
-/// A connection's buffer is single pages, since larger blocks may not be had when it is refilled.
-pub(crate) fn connected_layout(port: &Port) -> Layout {
+/// The size of a connection's buffer. As in `ib_ipoib`, it is at most a single page for each piece
+/// that a receive may have.
+fn connected_size(port: &Port) -> usize {
     let pieces = match port.limits.shared_depth {
         0 => port.limits.receive_pieces,
         _ => port.limits.shared_pieces,
     };
+    (MAX_MTU as usize).div_ceil(PAGE_SIZE).min(pieces as usize) * PAGE_SIZE
+}
+
+/// A connection's buffer is a few large pages, since each page costs both us and the stack. None
+/// need be found in a poll: a message that cannot have one is copied to single pages.
+pub(crate) fn connected_layout(port: &Port) -> Layout {
+    let page_size = LARGE_PAGE.max(PAGE_SIZE);
     Layout {
         head: 0,
-        pages: (MAX_MTU as usize).div_ceil(PAGE_SIZE).min(pieces as usize),
+        pages: connected_size(port).div_ceil(page_size),
+        page_size,
     }
 }
 
 /// The largest MTU of connected mode, if the port can do it. Like 65520, it is 16 short of its
 /// buffer.
 pub(crate) fn connected_mtu(port: &Port) -> Option<u32> {
-    let mtu = (connected_layout(port).pages * PAGE_SIZE).checked_sub(16)?;
+    let mtu = connected_size(port).checked_sub(16)?;
     port.verbs.can_connect().then_some(MAX_MTU.min(mtu as u32))
 }
 
@@ -60,7 +76,8 @@ pub(crate) fn ring(
     depth: u32,
     tag: u16,
 ) -> Result<RecvRing<Pool>> {
-    let pool = Pool::new(dev.port.verbs.device().dma_target(), SPARE_PAGES)?;
+    let target = dev.port.verbs.device().dma_target();
+    let pool = Pool::new(target, layout.page_size, SPARE_BYTES)?;
     RecvRing::new(queue, pool, layout, depth.try_into()?, tag)
 }
 
@@ -97,6 +114,7 @@ pub(crate) struct Rx {
     pub(crate) adaptive: bool,
     polls: u16,
     datagrams: RecvRing<Pool>,
+    copies: CopyPool,
     pub(crate) connected: Connected,
     datagram_poller: Poller,
     /// From the first connection, in either direction.
@@ -113,6 +131,7 @@ impl Rx {
             polls: 0,
             datagram_poller: Poller::new(&dev.cq, napi)?,
             datagrams: ring(dev, queue, layout, depth, tag::DATAGRAM_RECEIVE)?,
+            copies: CopyPool::new(SPARE_BYTES)?,
             connected: Connected {
                 senders: RBTree::new(),
                 shared: None,
@@ -123,13 +142,12 @@ impl Rx {
     }
 
     #[inline]
-    pub(crate) fn poll(
-        &mut self,
-        dev: &Device<Interface>,
-        poll: &mut Poll<'_>,
-        budget: u32,
-    ) -> u32 {
-        let mut batch = Batch::new(dev, poll);
+    pub(crate) fn poll(&mut self, dev: &Device<Interface>, poll: &mut Poll<'_>) -> u32 {
+        if poll.is_busy() {
+            self.distrust();
+        }
+        let budget = poll.budget();
+        let mut batch = Batch::new(dev, poll, &mut self.copies);
         let mut more = true;
         for _ in 0..ROUNDS {
             if !more || batch.work >= budget {
@@ -141,11 +159,13 @@ impl Rx {
                 let limit = (budget - batch.work).div_ceil(2).min(Poller::BATCH);
                 let completions = poller.poll(limit);
                 more = completions.len() == limit as usize;
+                batch.lone = completions.len() == 1 && !more;
                 completions.for_each(|completion| self.connected.complete(&mut batch, completion));
             }
             let limit = (budget - batch.work).min(Poller::BATCH);
             let completions = self.datagram_poller.poll(limit);
             more |= completions.len() == limit as usize;
+            batch.lone = completions.len() == 1 && !more;
             for completion in completions {
                 match completion.tag() {
                     tag::DATAGRAM_RECEIVE => {
@@ -207,6 +227,7 @@ impl Connected {
         }
         let mut failed = completion.status() != Status::Success;
         if let Some(ring) = &mut sender.ring {
+            failed &= ring.owns(&completion);
             batch.connected(ring, self.mtu, completion);
             failed |= ring.top_up().is_err();
         } else if let Some(ring) = &mut self.shared {

@@ -92,8 +92,9 @@ pub(crate) struct Tx {
     table: Table,
     pub(crate) datagrams: SendRing<Skb>,
     pub(crate) channels: Channels,
-    /// Bytes in the datagram ring's chain that byte queue limits have not been told of.
-    unposted: u32,
+    /// If the datagram ring has a chain to post, its bytes for byte queue limits. Copies are
+    /// left out, since they may never complete.
+    unposted: Option<u32>,
     stopped: bool,
     tally: Tally,
     parking: Parking,
@@ -112,7 +113,7 @@ impl Tx {
             table: Table::new()?,
             datagrams: SendRing::new(&dev.qp, depth, tag::DATAGRAM_SEND)?,
             channels: Channels::default(),
-            unposted: 0,
+            unposted: None,
             stopped: false,
             tally: Tally::default(),
             parking: Parking::default(),
@@ -125,7 +126,7 @@ impl Tx {
 
     #[inline]
     pub(crate) fn transmit(&mut self, dev: &Interface, queue: &Queue, skb: Skb, more: bool) {
-        if let Some(skb) = self.dispatch(dev, skb) {
+        if let Some(skb) = self.dispatch(dev, queue, skb) {
             self.ready.push(skb);
         }
         if !more || self.is_full() {
@@ -140,13 +141,18 @@ impl Tx {
 
     /// Sends, parks or drops a packet, or gives it back if the datagram ring has no room.
     #[inline]
-    fn dispatch(&mut self, dev: &Interface, skb: Skb) -> Option<Skb> {
-        self.route(dev, skb)
+    fn dispatch(&mut self, dev: &Interface, queue: &Queue, skb: Skb) -> Option<Skb> {
+        self.route(dev, queue, skb)
             .inspect_err(|&cause| dev.counters.bump(cause))
             .ok()?
     }
 
-    fn route(&mut self, dev: &Interface, mut skb: Skb) -> Result<Option<Skb>, Counter> {
+    fn route(
+        &mut self,
+        dev: &Interface,
+        queue: &Queue,
+        mut skb: Skb,
+    ) -> Result<Option<Skb>, Counter> {
         let medium = self.medium.ok_or(Counter::TxLinkDown)?;
         // A packet socket can send anything.
         skb.gather(LINK_HEADER_LEN as u32);
@@ -178,7 +184,10 @@ impl Tx {
             if let Some(tag) = entry.channel {
                 return match self.channels.get(tag).map(|channel| channel.mtu) {
                     Some(mtu) if needs > mtu => self.refuse(dev, packet, mtu),
-                    _ => self.channels.send(tag, packet).map(|()| None),
+                    _ => self
+                        .channels
+                        .send(tag, packet, queue, &dev.counters)
+                        .map(|()| None),
                 };
             }
             if entry.connection.report {
@@ -201,13 +210,17 @@ impl Tx {
             return Ok(Some(packet.skb));
         }
         let (qpn, qkey) = (key.qpn.get(), medium.qkey);
-        let plan = packet.queue(
-            &mut self.datagrams,
-            Some((Recipient { ah, qpn, qkey }, hca)),
-        )?;
-        self.unposted += plan.bytes;
+        let (to, ring) = (Recipient { ah, qpn, qkey }, &mut self.datagrams);
+        let (packets, bytes) = if packet.suits_copy(ring) {
+            packet.copy(ring, Some(to), queue, &dev.counters)?;
+            (1, 0)
+        } else {
+            let plan = packet.queue(ring, Some((to, hca)), queue)?;
+            (plan.packets, plan.bytes)
+        };
+        *self.unposted.get_or_insert(0) += bytes;
         if connectable {
-            dev.counters.add(Counter::TxFallback, plan.packets);
+            dev.counters.add(Counter::TxFallback, packets);
         }
         Ok(None)
     }
@@ -243,10 +256,12 @@ impl Tx {
     }
 
     /// Posts every chain, and stops or wakes the queue.
-    #[inline]
+    #[inline(always)]
     fn flush(&mut self, dev: &Interface, queue: &Queue) {
-        if self.unposted > 0 {
-            queue.sent(core::mem::take(&mut self.unposted));
+        if let Some(bytes) = self.unposted.take() {
+            if bytes > 0 {
+                queue.sent(bytes);
+            }
             self.datagrams.flush();
             if self.datagrams.is_broken() {
                 dev.post(event::BROKEN);
@@ -270,27 +285,30 @@ impl Tx {
     pub(crate) fn complete(
         &mut self,
         dev: &Interface,
+        queue: &Queue,
         poll: &mut Poll<'_>,
         completion: Completion<'_>,
     ) {
         let (tally, datagram) = (&mut self.tally, completion.tag() == tag::DATAGRAM_SEND);
-        let done = |skb: Skb, plan: Plan, sent: bool| {
+        let done = |skb: Option<Skb>, plan: Plan, sent: bool| {
             if datagram {
                 tally.limited = (
                     tally.limited.0 + 1,
                     tally.limited.1.wrapping_add(plan.bytes),
                 );
             }
-            if !sent {
+            let Some(skb) = skb.filter(|_| sent) else {
                 return dev.counters.add(Counter::TxFailed, plan.packets);
-            }
+            };
             tally.packets += plan.packets;
             tally.bytes = tally.bytes.wrapping_add(plan.bytes);
             tally.connected += if datagram { 0 } else { plan.packets };
             poll.consume(skb);
         };
         if !datagram {
-            return self.channels.complete(completion, &dev.counters, done);
+            return self
+                .channels
+                .complete(completion, queue, &dev.counters, done);
         }
         let failed = completion.status() != Status::Success;
         if self.datagrams.complete(completion, done) && failed {
@@ -309,7 +327,7 @@ impl Tx {
             queue.completed(packets, bytes);
         }
         while let Some(skb) = self.ready.pop() {
-            if let Some(skb) = self.dispatch(dev, skb) {
+            if let Some(skb) = self.dispatch(dev, queue, skb) {
                 self.ready.push_front(skb);
                 break;
             }
@@ -365,8 +383,7 @@ impl Tx {
         while let Some(skb) = channel.backlog.pop() {
             self.ready.push(skb);
         }
-        dev.counters
-            .add(Counter::TxFailed, channel.ring.in_flight());
+        dev.counters.add(Counter::TxFailed, channel.ring.awaited());
         Some(channel)
     }
 

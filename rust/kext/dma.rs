@@ -65,7 +65,7 @@ pub unsafe trait Source: Send {
 ///
 /// # Safety
 ///
-/// A page from `take` is `PAGE_SIZE` bytes that nothing else uses, mapped for `target` at
+/// A page from `take` is `page_size` bytes that nothing else uses, mapped for `target` at
 /// `address` and handed over to the device. That holds until the page is dropped or consumed.
 pub unsafe trait Pool: Send {
     /// One page.
@@ -73,6 +73,9 @@ pub unsafe trait Pool: Send {
 
     /// The device that the pages are mapped for.
     fn target(&self) -> &Target;
+
+    /// The size of its pages, which may be compound. It never changes.
+    fn page_size(&self) -> usize;
 
     /// Takes a page.
     fn take(&mut self, may_sleep: bool) -> Option<Self::Page>;

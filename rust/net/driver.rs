@@ -2,7 +2,14 @@
 
 //! What a driver implements, and the `net_device_ops` that call it.
 
-use crate::{errno, family::Private, napi::Poll, skb::Skb, tx::Queue, Device, Rtnl};
+use crate::{
+    errno,
+    family::Private,
+    napi::{Finished, Poll},
+    skb::Skb,
+    tx::Queue,
+    Device, Rtnl,
+};
 use core::{marker::PhantomData, mem::ManuallyDrop, ops::BitOr};
 use kernel::prelude::*;
 use kext::netdev::VfRequest;
@@ -85,11 +92,8 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// The queue has been stopped for too long. Runs in a timer.
     fn transmit_timed_out(&self);
 
-    /// Receives up to `budget` packets, and returns how many, or `budget` to be called again.
-    fn poll(dev: &Device<Self>, poll: &mut Poll<'_>, budget: u32) -> u32;
-
-    /// Polling is over: turn interrupts on, and return whether work slipped in before that.
-    fn rearm(&self) -> bool;
+    /// Receives packets within the poll's budget. Using all of it asks to be called again.
+    fn poll<'a>(dev: &Device<Self>, poll: Poll<'a>) -> Finished<'a>;
 
     /// The multicast list changed. Runs under a spinlock.
     fn multicast_changed(&self);

@@ -49,15 +49,8 @@ impl Inner {
         }
         // SAFETY: `napi` starts an `Inner`, and its `Napi` holds the device until it is disabled.
         let (inner, dev) = unsafe { (&*napi.cast::<Self>(), Device::<T>::from_raw((*napi).dev)) };
-        let mut poll = Poll(inner, PhantomData);
-        let done = T::poll(dev, &mut poll, budget as u32).min(budget as u32) as c_int;
-        // SAFETY: We own the instance until it is completed, and may schedule it at any time.
-        unsafe {
-            if done < budget && sys::napi_complete_done(napi, done) && dev.rearm() {
-                sys::napi_schedule(napi);
-            }
-        }
-        done
+        let budget = budget.unsigned_abs();
+        T::poll(dev, Poll(inner, budget, PhantomData)).0 as c_int
     }
 
     /// # Safety
@@ -146,27 +139,58 @@ impl<T: Driver> Drop for Napi<T> {
 }
 
 /// The proof that a NAPI poll is running on this CPU.
-pub struct Poll<'a>(&'a Inner, PhantomData<*mut ()>);
+pub struct Poll<'a>(&'a Inner, u32, PhantomData<*mut ()>);
 
-impl Poll<'_> {
-    /// An empty packet with room for `len` bytes.
+/// The proof that one poll has been finished, and the work that it did.
+pub struct Finished<'a>(u32, PhantomData<fn(&'a ()) -> &'a ()>);
+
+impl<'a> Poll<'a> {
+    /// The most packets that it may receive.
     #[inline]
-    pub fn allocate(&mut self, len: u16) -> Option<Skb> {
-        // SAFETY: We are in the poll, and a new packet is ours.
-        unsafe {
-            let skb = sys::napi_alloc_skb(self.0.napi.get(), len.into());
-            (!skb.is_null()).then(|| Skb::from_raw(skb))
-        }
+    pub fn budget(&self) -> u32 {
+        self.1
     }
 
-    /// Hands a packet to GRO. One that lacks the device's link header is dropped.
+    /// Whether a socket is polling, rather than waiting for an interrupt.
     #[inline]
-    pub fn receive(&mut self, mut skb: Skb, arrival: crate::skb::Arrival) {
-        // SAFETY: We are in the poll, so the device is live; the packet is ours to give.
+    pub fn is_busy(&self) -> bool {
+        // SAFETY: The instance is live, and others change this word only atomically.
+        let state = unsafe { (&raw const (*self.0.napi.get()).state).read_volatile() };
+        state & (1 << sys::NAPI_STATE_IN_BUSY_POLL) != 0
+    }
+
+    /// Ends a poll that received `work` packets. If the stack wants interrupts again it calls
+    /// `rearm`, which returns whether to poll once more regardless.
+    #[inline]
+    pub fn finish(self, work: u32, rearm: impl FnOnce() -> bool) -> Finished<'a> {
+        let (napi, work) = (self.0.napi.get(), work.min(self.budget()));
+        // SAFETY: We own the instance until it is completed, and may schedule it at any time.
         unsafe {
-            let dev = (*self.0.napi.get()).dev;
-            if skb.arrive(dev, arrival) {
-                sys::napi_gro_receive(self.0.napi.get(), skb.into_raw());
+            if work < self.budget() && sys::napi_complete_done(napi, work as c_int) && rearm() {
+                sys::napi_schedule(napi);
+            }
+        }
+        Finished(work, PhantomData)
+    }
+
+    /// Hands a packet to the stack. One that lacks the device's link header is dropped.
+    ///
+    /// A `lone` one has nothing to merge with, and skips GRO unless it would overtake a packet.
+    #[inline(always)]
+    pub fn receive(&mut self, mut skb: Skb, arrival: crate::skb::Arrival, lone: bool) {
+        let napi = self.0.napi.get();
+        // SAFETY: We are in the poll, so the device is live and GRO's state is ours. The packet is
+        // ours to give.
+        unsafe {
+            if !skb.arrive((*napi).dev, arrival) {
+                return;
+            }
+            let skb = skb.into_raw();
+            if lone && (*napi).gro.bitmask == 0 && (*napi).gro.rx_count == 0 {
+                sys::skb_mark_napi_id(skb, napi);
+                sys::netif_receive_skb(skb);
+            } else {
+                sys::napi_gro_receive(napi, skb);
             }
         }
     }

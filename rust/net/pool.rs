@@ -2,9 +2,13 @@
 
 //! Receive pages that stay mapped while they go round between the device and the stack.
 
+use crate::{napi::Poll, skb::Skb};
 use core::ptr::NonNull;
-use kernel::{bindings, error::from_err_ptr, page::PAGE_SIZE, prelude::*};
+use kernel::{bindings, error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::Arc};
 use kext::dma;
+
+/// A new page is cleared, since any part of one can be appended to a packet.
+const FLAGS: bindings::gfp_t = bindings::__GFP_ZERO | bindings::__GFP_NOWARN;
 
 /// A page pool.
 ///
@@ -13,22 +17,28 @@ use kext::dma;
 pub struct Pool {
     raw: *mut sys::page_pool,
     target: dma::Target,
+    size: u32,
 }
 
 // SAFETY: Allocation needs `&mut`, and the pool locks whatever else it shares.
 unsafe impl Send for Pool {}
 
 impl Pool {
-    /// A pool that keeps up to `spare` returned pages.
-    pub fn new(target: dma::Target, spare: u32) -> Result<Self> {
+    /// A pool of pages of `size` bytes, a power of two, that keeps up to `spare` returned bytes.
+    pub fn new(target: dma::Target, size: usize, spare: u32) -> Result<Self> {
+        if !size.is_power_of_two() || size < PAGE_SIZE {
+            return Err(EINVAL);
+        }
+        let (order, size) = ((size / PAGE_SIZE).ilog2(), u32::try_from(size)?);
         let mut params = sys::page_pool_params::default();
         params.__bindgen_anon_1.__bindgen_anon_1 =
             sys::page_pool_params__bindgen_ty_1__bindgen_ty_1 {
-                pool_size: spare,
+                order,
+                pool_size: spare / size,
                 nid: bindings::NUMA_NO_NODE,
                 dev: target.as_raw(),
                 dma_dir: sys::DMA_FROM_DEVICE,
-                max_len: PAGE_SIZE as u32,
+                max_len: size,
                 ..Default::default()
             };
         if !target.as_raw().is_null() {
@@ -37,7 +47,56 @@ impl Pool {
         }
         // SAFETY: The parameters are copied, and the pool takes its own reference to the device.
         let raw = from_err_ptr(unsafe { sys::page_pool_create(&params) })?;
-        Ok(Self { raw, target })
+        Ok(Self { raw, target, size })
+    }
+}
+
+/// Single pages that no device sees, for copies and for the heads of packets.
+pub struct CopyPool(Pool);
+
+impl CopyPool {
+    /// A pool that keeps up to `spare` returned bytes.
+    pub fn new(spare: u32) -> Result<Self> {
+        let owner = Arc::new((), GFP_KERNEL)?;
+        // SAFETY: No device is named.
+        let target = unsafe { dma::Target::new(core::ptr::null_mut(), owner) };
+        Pool::new(target, PAGE_SIZE, spare).map(Self)
+    }
+
+    /// An empty packet with room for `len` bytes. Its head is recycled, so it is not cleared as
+    /// one from the slab allocator may be.
+    #[inline]
+    pub fn packet(&mut self, _: &mut Poll<'_>, len: u16) -> Option<Skb> {
+        const HEADROOM: u32 = 64;
+
+        let size = (HEADROOM + u32::from(len)).next_multiple_of(sys::SYS_SMP_CACHE_BYTES)
+            + sys::SYS_SKB_SHARED_SIZE;
+        (size <= self.0.size).then_some(())?;
+        let (flags, mut offset) = (bindings::GFP_ATOMIC | FLAGS, 0);
+        // SAFETY: `&mut self` makes us the only allocator, and we are in a poll. The packet takes
+        // over our share of the page, which is `size` bytes at `offset`.
+        unsafe {
+            let page = sys::page_pool_alloc_frag(self.0.raw, &mut offset, size, flags);
+            let page = NonNull::new(page)?.as_ptr();
+            let head = sys::sys_page_address(page).byte_add(offset as usize);
+            let Some(skb) = sys::napi_build_skb(head, size).as_mut() else {
+                sys::page_pool_put_full_page(self.0.raw, page, false);
+                return None;
+            };
+            sys::skb_mark_for_recycle(skb);
+            skb.data = skb.data.add(HEADROOM as usize);
+            skb.tail += HEADROOM;
+            Some(Skb::from_raw(skb))
+        }
+    }
+
+    /// A page that starts with `bytes`, in any context.
+    pub fn copy(&mut self, bytes: &[u8]) -> Result<Page> {
+        (bytes.len() <= PAGE_SIZE).then_some(()).ok_or(EINVAL)?;
+        let page = dma::Pool::take(&mut self.0, false).ok_or(ENOMEM)?;
+        // SAFETY: The page is ours alone, and large enough.
+        unsafe { core::ptr::copy_nonoverlapping(bytes.as_ptr(), page.start, bytes.len()) };
+        Ok(page)
     }
 }
 
@@ -58,6 +117,11 @@ unsafe impl dma::Pool for Pool {
     }
 
     #[inline]
+    fn page_size(&self) -> usize {
+        self.size as usize
+    }
+
+    #[inline]
     fn take(&mut self, may_sleep: bool) -> Option<Page> {
         let flags = if may_sleep {
             bindings::GFP_KERNEL
@@ -66,9 +130,9 @@ unsafe impl dma::Pool for Pool {
         };
         // SAFETY: `&mut self` makes us the only allocator, and the page is not high memory.
         unsafe {
-            let raw = sys::page_pool_alloc_pages(self.raw, flags | bindings::__GFP_NOWARN);
+            let raw = sys::page_pool_alloc_pages(self.raw, flags | FLAGS);
             let raw = NonNull::new(raw)?;
-            let start: *const u8 = sys::sys_page_address(raw.as_ptr()).cast();
+            let start: *mut u8 = sys::sys_page_address(raw.as_ptr()).cast();
             let address = if self.target.as_raw().is_null() {
                 start as u64
             } else {
@@ -79,6 +143,7 @@ unsafe impl dma::Pool for Pool {
                 pool: self.raw,
                 start,
                 address,
+                size: self.size,
             })
         }
     }
@@ -102,8 +167,9 @@ unsafe impl dma::Pool for Pool {
 pub struct Page {
     pub(crate) raw: NonNull<sys::page>,
     pool: *mut sys::page_pool,
-    start: *const u8,
+    start: *mut u8,
     address: u64,
+    pub(crate) size: u32,
 }
 
 // SAFETY: Any task may return a page.

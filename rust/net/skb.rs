@@ -6,9 +6,9 @@ mod list;
 
 pub use list::List;
 
-use crate::pool::Page;
+use crate::{pool::Page, tx::Queue};
 use core::{marker::PhantomData, mem::ManuallyDrop, ptr::NonNull};
-use kernel::{error::to_result, page::PAGE_SIZE, prelude::*};
+use kernel::{error::to_result, prelude::*};
 use kext::dma::{Fragment, Source};
 
 /// Whom a received packet was addressed to.
@@ -91,6 +91,14 @@ impl Skb {
         self.at(unsafe { (*self.as_raw()).end }).cast()
     }
 
+    /// Names its device. The one that it named may be gone, since a packet does not hold it.
+    #[inline]
+    fn set_device(&mut self, dev: *mut sys::net_device) {
+        // SAFETY: The packet is ours, and the union's other members are for other owners.
+        let links = unsafe { &mut (*self.as_raw()).__bindgen_anon_1.__bindgen_anon_1 };
+        links.__bindgen_anon_1.dev = dev;
+    }
+
     /// Its length.
     #[inline]
     #[allow(clippy::len_without_is_empty)]
@@ -150,12 +158,42 @@ impl Skb {
 
     /// Finishes its checksum, if that is needed.
     #[inline]
-    pub fn finish_checksum(&mut self) -> Result {
+    pub fn finish_checksum(&mut self, queue: &Queue) -> Result {
         if self.unfinished_checksum().is_none() {
             return Ok(());
         }
-        // SAFETY: The packet is ours, and `&mut` ends every borrow of its data.
+        self.set_device(queue.device());
+        // SAFETY: The packet is ours, its device is live, and `&mut` ends every borrow of its data.
         to_result(unsafe { sys::skb_checksum_help(self.as_raw()) })
+    }
+
+    /// Copies all from `offset` on, finishes the checksum in the copy, and returns its length.
+    #[inline]
+    pub fn copy_finished(&self, offset: u32, to: &mut [u8]) -> Option<usize> {
+        let to = to.get_mut(..self.len().checked_sub(offset)? as usize)?;
+        let (place, len) = (to.as_mut_ptr().cast(), to.len() as c_int);
+        // SAFETY: The packet is live, and `to` has `len` bytes.
+        if unsafe { sys::skb_copy_bits(self.as_raw(), offset as c_int, place, len) } != 0 {
+            return None;
+        }
+        if let Some((start, field)) = self.unfinished_checksum() {
+            let summed = to.get_mut(start.checked_sub(offset as usize)?..)?;
+            // SAFETY: It reads only the slice.
+            let sum =
+                unsafe { sys::csum_partial(summed.as_ptr().cast(), summed.len() as c_int, 0) };
+            let folded = !(sum.wrapping_add(sum.rotate_left(16)) >> 16) as u16;
+            // To UDP, zero means that there is no checksum.
+            let check = if folded == 0 { u16::MAX } else { folded };
+            *summed.get_mut(field..)?.first_chunk_mut()? = check.to_ne_bytes();
+        }
+        Some(to.len())
+    }
+
+    /// Frees a packet that was sent, in any context.
+    #[inline]
+    pub fn consume(self) {
+        // SAFETY: The packet is ours.
+        unsafe { sys::dev_consume_skb_any(self.into_raw()) }
     }
 
     /// The ones' complement sum of `len` bytes from `offset`, or of as many as there are.
@@ -169,10 +207,11 @@ impl Skb {
 
     /// Takes the software transmit timestamp, if the sender asked for one.
     #[inline]
-    pub fn timestamp(&mut self) {
-        // SAFETY: The packet is ours.
+    pub fn timestamp(&mut self, queue: &Queue) {
+        // SAFETY: The packet is ours, and the queue's device is live.
         unsafe {
             if (*self.shared()).tx_flags != 0 {
+                self.set_device(queue.device());
                 sys::skb_tx_timestamp(self.as_raw());
             }
         }
@@ -192,19 +231,15 @@ impl Skb {
 
     /// Lowers the path MTU of its route and tells its sender, as a router would. Call it in
     /// process context, on a packet that `dev` was to send.
-    pub fn refuse_as_too_big<T: crate::Driver>(self, dev: &crate::Device<T>, mtu: u32) {
+    pub fn refuse_as_too_big<T: crate::Driver>(mut self, dev: &crate::Device<T>, mtu: u32) {
+        self.set_device(dev.as_raw());
         let skb = self.as_raw();
         // SAFETY: The packet is ours and `dev` is live. One with a route came from the IP stack,
         // so it has the network header that its protocol names.
         unsafe {
-            if sys::skb_dst(skb).is_null() {
+            if !sys::skb_valid_dst(skb) {
                 return;
             }
-            (*skb)
-                .__bindgen_anon_1
-                .__bindgen_anon_1
-                .__bindgen_anon_1
-                .dev = dev.as_raw();
             let _rcu = kernel::sync::rcu::read_lock();
             sys::local_bh_disable();
             match u32::from(u16::from_be((*self.headers()).protocol)) {
@@ -225,7 +260,7 @@ impl Skb {
     }
 
     /// Appends to the head of a packet that has no pages and no clone, if there is room.
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, bytes: &[u8]) -> Result {
         // SAFETY: The packet is ours, and the checks keep the write within its own tail room.
         unsafe {
@@ -250,23 +285,26 @@ impl Skb {
         unsafe {
             let (skb, index) = (self.as_raw(), (*self.shared()).nr_frags);
             let fits = u32::from(index) < sys::MAX_SKB_FRAGS && (*skb).cloned() == 0;
-            if !fits || start >= end || end as usize > PAGE_SIZE {
+            if !fits || start >= end || end > page.size {
                 return Err(ENOSPC);
             }
-            let page = ManuallyDrop::new(page).raw.as_ptr();
+            let page = ManuallyDrop::new(page);
             let (offset, len) = (start as c_int, (end - start) as c_int);
-            sys::skb_add_rx_frag(skb, index.into(), page, offset, len, PAGE_SIZE as u32);
-            (*skb).set_pp_recycle(1);
+            sys::skb_add_rx_frag(skb, index.into(), page.raw.as_ptr(), offset, len, page.size);
+            sys::skb_mark_for_recycle(skb);
         }
         Ok(())
     }
 
     /// Steps over the link header and records how the packet came. Fails if there is no header.
     ///
+    /// A packet that is all head is summed here, which is cheaper than the stack's general way.
+    /// The stack still checks the sum.
+    ///
     /// # Safety
     ///
     /// `dev` is live until the packet has been given to the stack.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn arrive(&mut self, dev: *mut sys::net_device, arrival: Arrival) -> bool {
         // SAFETY: The packet is ours, and the header is within its head.
         unsafe {
@@ -275,19 +313,21 @@ impl Skb {
                 return false;
             }
             let (skb, headers) = (self.as_raw(), self.headers());
-            (*skb)
-                .__bindgen_anon_1
-                .__bindgen_anon_1
-                .__bindgen_anon_1
-                .dev = dev;
+            self.set_device(dev);
             (*headers).mac_header = (*skb).data.offset_from((*skb).head) as u16;
             (*skb).data = (*skb).data.add(len.into());
             (*skb).len -= u32::from(len);
             (*headers).protocol = arrival.protocol.to_be();
-            (*headers).set_pkt_type(arrival.audience as u8);
-            if arrival.verified {
-                (*headers).set_ip_summed(sys::CHECKSUM_UNNECESSARY as u8);
-            }
+            let summed = if arrival.verified {
+                sys::CHECKSUM_UNNECESSARY
+            } else if (*skb).data_len == 0 {
+                let sum = sys::csum_partial((*skb).data.cast(), (*skb).len as c_int, 0);
+                (*headers).__bindgen_anon_1.csum = sum;
+                sys::CHECKSUM_COMPLETE
+            } else {
+                sys::CHECKSUM_NONE
+            };
+            sys::sys_skb_set_arrival(skb, arrival.audience as u8, summed as u8);
         }
         true
     }

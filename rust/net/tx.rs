@@ -25,6 +25,12 @@ impl Queue {
         Self(unsafe { (*dev)._tx })
     }
 
+    #[inline]
+    pub(crate) fn device(&self) -> *mut sys::net_device {
+        // SAFETY: By the invariant.
+        unsafe { (*self.0).dev }
+    }
+
     /// Asks the stack for no more packets.
     pub fn stop(&self) {
         // SAFETY: By the invariant.

@@ -9,7 +9,7 @@ use crate::{
     Pd,
 };
 use core::{mem::ManuallyDrop, ptr::null_mut};
-use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
+use kernel::{prelude::*, sync::Arc};
 use kext::dma::Pool;
 
 /// The most requests in one post.
@@ -47,6 +47,8 @@ pub struct Layout {
     pub head: usize,
     /// Pages.
     pub pages: usize,
+    /// The size of each.
+    pub page_size: usize,
 }
 
 impl Layout {
@@ -74,13 +76,13 @@ pub struct RecvRing<P: Pool + 'static> {
     buffers: ManuallyDrop<KBox<Buffers<P>>>,
     posted: KVVec<bool>,
     idle: KVVec<u16>,
-    requests: KVec<sys::ib_recv_wr>,
+    /// Each buffer's request, and its pieces, are always ready to post.
+    requests: KVVec<sys::ib_recv_wr>,
     pieces: KVVec<sys::ib_sge>,
     layout: Layout,
     queue: Queue,
     device: *mut sys::ib_device,
     id: RingId,
-    key: u32,
     /// The queue pair has failed, so a buffer posted now would only come straight back.
     flushed: bool,
 }
@@ -95,6 +97,7 @@ impl<P: Pool> RecvRing<P> {
         let (device, count) = (pd.device(), usize::from(depth));
         let fits = layout.head <= CELL
             && (1..=size.pieces as usize).contains(&layout.pages)
+            && layout.page_size == pool.page_size()
             && layout.pieces() <= size.pieces
             && u32::from(depth) <= size.depth;
         if !fits || pool.target().as_raw() != device.dma_target().as_raw() {
@@ -107,16 +110,39 @@ impl<P: Pool> RecvRing<P> {
         let cells = if layout.head > 0 { count } else { 0 };
         let heads = Arena::new(device, cells, sys::DMA_FROM_DEVICE)?;
         let mut indices = 0..depth;
+        let (id, row) = (RingId::new(tag)?, layout.pieces() as usize);
+        let mut pieces = KVVec::with_capacity(count * row, GFP_KERNEL)?;
+        let mut requests = KVVec::with_capacity(count, GFP_KERNEL)?;
+        for (index, pages) in (0..depth).zip(pages.chunks_exact(layout.pages)) {
+            let mut request = sys::ib_recv_wr {
+                num_sge: row as c_int,
+                ..Default::default()
+            };
+            request.__bindgen_anon_1.wr_id = id.request(index);
+            requests.push_within_capacity(request)?;
+            let mut add = |addr, len: usize| {
+                let (length, lkey) = (len as u32, pd.local_key());
+                pieces.push_within_capacity(sys::ib_sge { addr, length, lkey })
+            };
+            if let Some((_, address)) = heads.cell(index.into()) {
+                add(address, layout.head)?;
+            }
+            for page in pages {
+                add(P::address(page), layout.page_size)?;
+            }
+        }
+        for (index, request) in requests.iter_mut().enumerate() {
+            request.sg_list = pieces.as_mut_ptr().wrapping_add(index * row);
+        }
         let mut this = Self {
             posted: kext::filled(count, || false)?,
             idle: kext::filled(count, || indices.next().unwrap_or_default())?,
-            requests: KVec::with_capacity(CHAIN, GFP_KERNEL)?,
-            pieces: KVVec::with_capacity(CHAIN * layout.pieces() as usize, GFP_KERNEL)?,
-            id: RingId::new(tag)?,
+            requests,
+            pieces,
+            id,
             buffers: queue.enlist(KBox::new(Buffers { pages, heads, pool }, GFP_KERNEL)?)?,
             layout,
             device: device.as_raw(),
-            key: pd.local_key(),
             queue,
             flushed: false,
         };
@@ -143,42 +169,21 @@ impl<P: Pool> RecvRing<P> {
     }
 
     fn post_chain(&mut self) -> Result {
-        let (layout, lkey) = (self.layout, self.key);
-        self.requests.clear();
-        self.pieces.clear();
-        for &index in self.idle.iter().rev().take(CHAIN) {
-            let mut request = sys::ib_recv_wr {
-                next: self
-                    .requests
-                    .as_mut_ptr()
-                    .wrapping_add(self.requests.len() + 1),
-                sg_list: self.pieces.as_mut_ptr().wrapping_add(self.pieces.len()),
-                num_sge: layout.pieces() as c_int,
-                ..Default::default()
-            };
-            request.__bindgen_anon_1.wr_id = self.id.request(index);
-            let index = usize::from(index);
-            let pages = self
-                .buffers
-                .pages
-                .chunks_exact(layout.pages)
-                .nth(index)
-                .ok_or(EIO)?;
-            if let Some((_, addr)) = self.buffers.heads.cell(index) {
-                let length = layout.head as u32;
-                self.pieces
-                    .push_within_capacity(sys::ib_sge { addr, length, lkey })?;
+        // From the chain's end, so that each request knows the next.
+        let mut first: *mut sys::ib_recv_wr = null_mut();
+        let kept = self.idle.len().saturating_sub(CHAIN);
+        let chosen = self.idle.get(kept..).ok_or(EIO)?;
+        let requests = self.requests.as_mut_ptr();
+        for &index in chosen {
+            // SAFETY: By the invariant, the index is that of a buffer, and each has a request.
+            unsafe {
+                let request = requests.add(index.into());
+                (*request).next = first;
+                first = request;
             }
-            for page in pages {
-                let (addr, length) = (P::address(page), PAGE_SIZE as u32);
-                self.pieces
-                    .push_within_capacity(sys::ib_sge { addr, length, lkey })?;
-            }
-            self.requests.push_within_capacity(request)?;
         }
-        self.requests.last_mut().ok_or(EIO)?.next = null_mut();
 
-        let (first, mut refused) = (self.requests.as_ptr(), core::ptr::null());
+        let mut refused = core::ptr::null();
         // SAFETY: The chain names buffers that stay until they complete or are released.
         let result = unsafe {
             match &self.queue {
@@ -186,39 +191,51 @@ impl<P: Pool> RecvRing<P> {
                 Queue::Shared(srq) => sys::ib_post_srq_recv(srq.raw, first, &mut refused),
             }
         };
-        let accepted = self
-            .requests
-            .iter()
-            .take_while(|&r| result == 0 || !core::ptr::eq(r, refused));
-        for _ in accepted {
-            let index = self.idle.pop().ok_or(EIO)?;
-            *self.posted.get_mut(usize::from(index)).ok_or(EIO)? = true;
+        let mut left = self.idle.len();
+        for index in chosen.iter().rev().map(|&index| usize::from(index)) {
+            if result != 0 && core::ptr::eq(requests.wrapping_add(index), refused) {
+                break;
+            }
+            *self.posted.get_mut(index).ok_or(EIO)? = true;
+            left = left.wrapping_sub(1);
         }
+        self.idle.truncate(left);
         // Some providers return a positive number.
         (result == 0).then_some(()).ok_or(EIO)
     }
 
-    /// The message that a completion stands for, or `None` if it failed or is another ring's.
+    /// Whether a completion is for one of its buffers.
     #[inline]
+    pub fn owns(&self, completion: &Completion<'_>) -> bool {
+        completion.index_in(self.id).is_some()
+    }
+
+    /// The message that a completion stands for, or `None` if it failed or is another ring's.
+    #[inline(always)]
     pub fn complete(&mut self, completion: Completion<'_>) -> Option<Received<'_, P>> {
         let index = completion.index_in(self.id)?;
         core::mem::take(self.posted.get_mut(usize::from(index))?).then_some(())?;
         let status = completion.status();
         self.flushed |= status == Status::Flushed && matches!(self.queue, Queue::Own(_));
-        let room = self.layout.head + self.layout.pages * PAGE_SIZE;
+        let room = self.layout.head + self.layout.pages * self.layout.page_size;
         let len = if status == Status::Success {
             room.min(completion.len() as usize)
         } else {
             0
         };
+        let device = self.buffers.pool.target().as_raw();
         let received = Received {
+            // SAFETY: The pool holds the device.
+            needs_sync: !device.is_null() && unsafe { sys::dma_dev_need_sync(device) },
             head: len.min(self.layout.head),
             body: len.saturating_sub(self.layout.head),
             index,
             taken: 0,
             ring: self,
         };
-        received.sync(sys::ib_dma_sync_single_for_cpu);
+        if received.needs_sync {
+            received.sync(sys::ib_dma_sync_single_for_cpu);
+        }
         (status == Status::Success).then_some(received)
     }
 }
@@ -248,28 +265,26 @@ pub struct Received<'a, P: Pool + 'static> {
     head: usize,
     body: usize,
     taken: usize,
+    needs_sync: bool,
 }
 
 impl<P: Pool> Received<'_, P> {
     /// The place in `pages` of the next page that has part of the message, and how much it has.
     #[inline]
     fn page(&self, number: usize) -> Option<(usize, usize)> {
-        let left = self
-            .body
-            .checked_sub(number * PAGE_SIZE)
-            .filter(|&left| left > 0)?;
-        Some((
-            usize::from(self.index) * self.ring.layout.pages + number,
-            left.min(PAGE_SIZE),
-        ))
+        // Neither product exceeds the size of the ring.
+        let layout = &self.ring.layout;
+        let before = number.wrapping_mul(layout.page_size);
+        let first = usize::from(self.index).wrapping_mul(layout.pages);
+        (before < self.body).then(|| {
+            let len = (self.body - before).min(layout.page_size);
+            (first.wrapping_add(number), len)
+        })
     }
 
-    #[inline(always)]
+    #[inline(never)]
     fn sync(&self, sync: Sync) {
         let (buffers, device) = (&self.ring.buffers, self.ring.device);
-        if buffers.pool.target().as_raw().is_null() {
-            return;
-        }
         // SAFETY: Each range is within a mapping of this buffer, which the HCA does not have.
         let sync = |address, len| unsafe { sync(device, address, len, sys::DMA_FROM_DEVICE) };
         if let (Some((_, address)), 1..) = (buffers.heads.cell(self.index.into()), self.head) {
@@ -301,10 +316,23 @@ impl<P: Pool> Received<'_, P> {
         self.body
     }
 
+    /// The size of its pages.
+    #[inline]
+    pub fn page_size(&self) -> usize {
+        self.ring.layout.page_size
+    }
+
     /// The bytes in the page that [`Self::take_page`] would take.
     #[inline]
     pub fn peek(&self) -> &[u8] {
-        let bytes = self.page(self.taken).and_then(|(place, len)| {
+        self.peek_ahead(0)
+    }
+
+    /// The bytes in the page that is `pages` after that one.
+    #[inline(always)]
+    pub fn peek_ahead(&self, pages: u8) -> &[u8] {
+        let page = self.page(self.taken + usize::from(pages));
+        let bytes = page.and_then(|(place, len)| {
             let page = self.ring.buffers.pages.get(place)?;
             // SAFETY: By the invariant.
             Some(unsafe { core::slice::from_raw_parts(P::start(page), len) })
@@ -314,23 +342,27 @@ impl<P: Pool> Received<'_, P> {
 
     /// Takes the next page and the count of bytes in it, and puts a fresh one in its place. With
     /// no fresh page it fails, so the ring never shrinks.
-    #[inline]
-    pub fn take_page(&mut self) -> Result<Option<(P::Page, u32)>> {
-        let Some((place, len)) = self.page(self.taken) else {
-            return Ok(None);
-        };
+    #[inline(always)]
+    pub fn take_page(&mut self) -> Option<(P::Page, u32)> {
+        let (place, len) = self.page(self.taken)?;
         let buffers = &mut **self.ring.buffers;
-        let page = buffers.pages.get_mut(place).ok_or(EIO)?;
-        let page = core::mem::replace(page, buffers.pool.take(false).ok_or(ENOMEM)?);
+        // If the buffers have heads, each one up to this has a piece more than it has pages.
+        let heads = (usize::from(self.index) + 1) * usize::from(self.ring.layout.head > 0);
+        let piece = self.ring.pieces.get_mut(place.wrapping_add(heads))?;
+        let (slot, fresh) = (buffers.pages.get_mut(place)?, buffers.pool.take(false)?);
+        piece.addr = P::address(&fresh);
+        let page = core::mem::replace(slot, fresh);
         self.taken += 1;
-        Ok(Some((page, len as u32)))
+        Some((page, len as u32))
     }
 }
 
 impl<P: Pool> Drop for Received<'_, P> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
-        self.sync(sys::ib_dma_sync_single_for_device);
+        if self.needs_sync {
+            self.sync(sys::ib_dma_sync_single_for_device);
+        }
         // There is a place for every buffer.
         let _ = self.ring.idle.push_within_capacity(self.index);
     }

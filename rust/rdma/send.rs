@@ -4,6 +4,7 @@
 //!
 //! A message becomes one or more work requests. They wait in a chain until [`SendRing::flush`],
 //! and only the last of a chain is signalled. The ring owns a message until a completion covers it.
+//! A small message can be copied instead. Nothing then waits for it, so few such are signalled.
 
 use crate::{
     ah::{Ah, Handles},
@@ -22,6 +23,12 @@ pub const PREFIX: usize = CELL;
 const CHAIN: usize = 64;
 /// The index in a request's id has 16 bits, and must be unambiguous.
 const MAX_DEPTH: u32 = 1 << 15;
+/// mlx4 has 128 bytes for the headers of a segmented send, and uses four of them itself.
+const MAX_HEADERS: usize = 124;
+/// Fewer copies than this follow the last signalled request.
+const UNSIGNALLED: u64 = 32;
+/// A ring is busy once it has taken this many requests since it was last inspected.
+const BUSY: u64 = 64;
 
 /// What the HCA does to a datagram on its way out.
 pub enum Offload {
@@ -163,10 +170,60 @@ impl<S> Drop for Buffers<S> {
     }
 }
 
-/// Work requests that have not been posted. Neither vector ever grows, so pointers into them hold.
+/// The handle, queue pair and Q_Key of a datagram's requests.
+type Address = (*mut sys::ib_ah, u32, u32);
+
+/// Work requests that have not been posted. Neither vector changes its length, so pointers into
+/// them hold.
 struct Chain {
     requests: KVec<sys::ib_ud_wr>,
     pieces: KVec<sys::ib_sge>,
+    requests_used: usize,
+    pieces_used: usize,
+}
+
+impl Chain {
+    fn new(row: usize, lkey: u32) -> Result<Self> {
+        let piece = sys::ib_sge {
+            lkey,
+            ..Default::default()
+        };
+        Ok(Self {
+            requests: KVec::from_elem(sys::ib_ud_wr::default(), CHAIN, GFP_KERNEL)?,
+            pieces: KVec::from_elem(piece, 3 * CHAIN + row, GFP_KERNEL)?,
+            requests_used: 0,
+            pieces_used: 0,
+        })
+    }
+
+    #[inline]
+    fn has_room(&self, pieces: usize) -> bool {
+        self.requests_used < CHAIN && self.pieces.len().wrapping_sub(self.pieces_used) >= pieces
+    }
+
+    #[inline]
+    fn add_piece(&mut self, address: u64, len: u32) -> Option<()> {
+        let piece = self.pieces.get_mut(self.pieces_used)?;
+        (piece.addr, piece.length) = (address, len);
+        self.pieces_used += 1;
+        Some(())
+    }
+
+    /// Adds a plain send of the pieces from `first` on.
+    #[inline(always)]
+    fn add_request(&mut self, id: u64, to: Address, first: usize) -> Option<&mut sys::ib_ud_wr> {
+        let next = self.requests.as_mut_ptr().wrapping_add(self.requests_used);
+        let request = self.requests.get_mut(self.requests_used)?;
+        self.requests_used += 1;
+        // Posting ends the chain.
+        request.wr.next = next.wrapping_add(1).cast();
+        request.wr.__bindgen_anon_1.wr_id = id;
+        request.wr.sg_list = self.pieces.as_mut_ptr().wrapping_add(first);
+        request.wr.num_sge = self.pieces_used.wrapping_sub(first) as c_int;
+        (request.wr.opcode, request.wr.send_flags) = (sys::IB_WR_SEND, 0);
+        (request.ah, request.remote_qpn, request.remote_qkey) = to;
+        Some(request)
+    }
 }
 
 /// The sends of one queue pair. Dropping it resets the queue pair; all else works in any context.
@@ -180,13 +237,16 @@ pub struct SendRing<S: Source + 'static> {
     chain: Chain,
     qp: Arc<Qp>,
     id: RingId,
-    key: u32,
     depth: u32,
     /// The slots and the prefixes are a power of two, and this is one less.
     mask: usize,
     queued: u64,
     posted: u64,
     completed: u64,
+    /// `queued` as of the last request that is signalled, or that a message waits for.
+    awaited: u64,
+    /// `queued` as of the last inspection.
+    inspected: u64,
     newest: usize,
     oldest: usize,
     broken: bool,
@@ -209,10 +269,6 @@ impl<S: Source> SendRing<S> {
             pieces: 0,
             end: 0,
         };
-        let chain = Chain {
-            requests: KVec::with_capacity(CHAIN, GFP_KERNEL)?,
-            pieces: KVec::with_capacity(3 * CHAIN + row, GFP_KERNEL)?,
-        };
         let buffers = Buffers {
             slots: kext::filled(count, slot)?,
             pieces: kext::filled(count * row, Piece::default)?,
@@ -222,18 +278,20 @@ impl<S: Source> SendRing<S> {
             device: device.clone(),
         };
         let (id, buffers) = (RingId::new(tag)?, KBox::new(buffers, GFP_KERNEL)?);
+        let chain = Chain::new(row, qp.pd.local_key())?;
         qp.enlist()?;
         Ok(Self {
             id,
             buffers: ManuallyDrop::new(buffers),
             chain,
             qp: qp.clone(),
-            key: qp.pd.local_key(),
             depth,
             mask: count - 1,
             queued: 0,
             posted: 0,
             completed: 0,
+            awaited: 0,
+            inspected: 0,
             newest: 0,
             oldest: 0,
             broken: false,
@@ -251,22 +309,37 @@ impl<S: Source> SendRing<S> {
         self.buffers.row
     }
 
-    /// How many requests it has ever taken, and how many of them are done.
+    /// For a watchdog: how many requests should be done in time, and how many are.
+    ///
+    /// The ring is no longer busy after this, so a trickle of sends is watched one by one.
+    pub fn inspect(&mut self) -> (u64, u64) {
+        self.inspected = self.queued;
+        (self.awaited.max(self.completed), self.completed)
+    }
+
+    /// How many requests the completions that are due will cover.
     #[inline]
-    pub fn progress(&self) -> (u64, u64) {
-        (self.queued, self.completed)
+    pub fn awaited(&self) -> u32 {
+        self.awaited.saturating_sub(self.completed) as u32
+    }
+
+    /// Whether [`Self::send_copy`] is worth its price: the last few copies keep their places and
+    /// their address handles until more is sent. They take under a quarter of a busy ring.
+    #[inline]
+    pub fn is_busy(&self) -> bool {
+        self.queued.wrapping_sub(self.inspected) >= BUSY && u64::from(self.depth) >= 4 * UNSIGNALLED
     }
 
     /// How many requests are not done.
     #[inline]
     pub fn in_flight(&self) -> u32 {
-        (self.queued - self.completed) as u32
+        self.queued.wrapping_sub(self.completed) as u32
     }
 
     /// How many more requests it can take.
     #[inline]
     pub fn room(&self) -> u32 {
-        self.depth - self.in_flight()
+        self.depth.wrapping_sub(self.in_flight())
     }
 
     /// Whether a post failed. What it left in the queue pair is unsignalled and may never
@@ -287,17 +360,7 @@ impl<S: Source> SendRing<S> {
         plan: Plan,
         mut part: impl FnMut(&S, u32, &mut [u8; PREFIX]) -> Part,
     ) -> Result {
-        if self.broken || !(1..=self.room()).contains(&plan.requests) {
-            return Err(ENOBUFS);
-        }
-        let end = self.queued + u64::from(plan.requests);
-        let mut template = sys::ib_ud_wr::default();
-        template.wr.opcode = sys::IB_WR_SEND;
-        if self.qp.is_datagram() {
-            let to = to.ok_or(EDESTADDRREQ)?;
-            template.ah = to.ah.lend(&self.buffers.handles, end).ok_or(EXDEV)?;
-            (template.remote_qpn, template.remote_qkey) = (to.qpn, to.qkey);
-        }
+        let (to, end) = self.admit(to, plan.requests)?;
         // Each message in flight has a request in flight, so there is a free slot.
         let index = self.newest & self.mask;
         if self.buffers.fill(index, message, plan, end).is_none() {
@@ -305,12 +368,12 @@ impl<S: Source> SendRing<S> {
             return Err(ENOMEM);
         }
         self.newest = self.newest.wrapping_add(1);
+        self.awaited = end;
         for number in 0..plan.requests {
-            let pieces_left = self.chain.pieces.capacity() - self.chain.pieces.len();
-            if self.chain.requests.len() == CHAIN || pieces_left < self.buffers.row {
+            if !self.chain.has_room(self.buffers.row) {
                 self.flush();
             }
-            if self.broken || self.queue(index, number, &template, &mut part).is_none() {
+            if self.broken || self.queue(index, number, to, &mut part).is_none() {
                 self.broken = true;
                 break;
             }
@@ -318,80 +381,108 @@ impl<S: Source> SendRing<S> {
         Ok(())
     }
 
+    /// Queues as one request the bytes that `write` leaves and counts, or passes on its error.
+    #[inline(always)]
+    pub fn send_copy(
+        &mut self,
+        to: Option<Recipient<'_>>,
+        write: impl FnOnce(&mut [u8; PREFIX]) -> Result<usize>,
+    ) -> Result {
+        if !self.chain.has_room(1) {
+            self.flush();
+        }
+        let (to, end) = self.admit(to, 1)?;
+        let (cell, address) = self.next_cell().ok_or(EIO)?;
+        // SAFETY: The ring has room, so the HCA is done with the cell.
+        let len = write(unsafe { &mut *cell })?;
+        let (first, id) = (self.chain.pieces_used, self.id.request(self.queued as u16));
+        self.add_prefix(address, len).ok_or(EIO)?;
+        self.chain.add_request(id, to, first).ok_or(EIO)?;
+        self.queued = end;
+        if end.wrapping_sub(self.awaited) >= UNSIGNALLED {
+            self.awaited = end;
+        }
+        Ok(())
+    }
+
+    /// Checks that there is room for `requests`, and returns their address and where they end.
+    #[inline(always)]
+    fn admit(&self, to: Option<Recipient<'_>>, requests: u32) -> Result<(Address, u64)> {
+        if self.broken || !(1..=self.room()).contains(&requests) {
+            return Err(ENOBUFS);
+        }
+        let end = self.queued + u64::from(requests);
+        if !self.qp.is_datagram() {
+            return Ok(((null_mut(), 0, 0), end));
+        }
+        let to = to.ok_or(EDESTADDRREQ)?;
+        let ah = to.ah.lend(&self.buffers.handles, end).ok_or(EXDEV)?;
+        Ok(((ah, to.qpn, to.qkey), end))
+    }
+
+    /// The next request's cell. The last request that used it is a whole ring behind.
+    #[inline]
+    fn next_cell(&self) -> Option<(*mut [u8; PREFIX], u64)> {
+        self.buffers.prefixes.cell(self.queued as usize & self.mask)
+    }
+
+    /// Hands the HCA `len` bytes of the cell at `address`.
+    #[inline(always)]
+    fn add_prefix(&mut self, address: u64, len: usize) -> Option<()> {
+        if len == 0 {
+            return Some(());
+        }
+        let (device, len) = (self.buffers.device.as_raw(), len.min(PREFIX));
+        // SAFETY: The cell is mapped.
+        unsafe { sys::ib_dma_sync_single_for_device(device, address, len, sys::DMA_TO_DEVICE) };
+        self.chain.add_piece(address, len as u32)
+    }
+
     #[inline]
     fn queue(
         &mut self,
         index: usize,
         number: u32,
-        template: &sys::ib_ud_wr,
+        to: Address,
         part: &mut impl FnMut(&S, u32, &mut [u8; PREFIX]) -> Part,
     ) -> Option<()> {
-        let (buffers, chain, lkey) = (&**self.buffers, &mut self.chain, self.key);
-        let slot = buffers.slots.get(index)?;
-        let message = slot.message.as_ref()?;
-        let (cell, cell_address) = buffers.prefixes.cell(self.queued as usize & self.mask)?;
-        // SAFETY: The last request that used this cell is a whole ring behind, so it is done.
+        let (cell, cell_address) = self.next_cell()?;
+        // SAFETY: The ring has room, so the HCA is done with the cell.
         let cell = unsafe { &mut *cell };
-        let Part {
-            prefix,
-            bytes,
-            offload,
-        } = part(message, number, cell);
+        let part = part(
+            self.buffers.slots.get(index)?.message.as_ref()?,
+            number,
+            cell,
+        );
+        let first = self.chain.pieces_used;
+        self.add_prefix(cell_address, part.prefix)?;
 
-        let first = chain.pieces.len();
-        let mut add = |addr, length| {
-            chain
-                .pieces
-                .push_within_capacity(sys::ib_sge { addr, length, lkey })
-                .ok()
-        };
-        if prefix > 0 {
-            let (device, len) = (buffers.device.as_raw(), prefix.min(PREFIX));
-            // SAFETY: The cell is mapped.
-            unsafe {
-                sys::ib_dma_sync_single_for_device(device, cell_address, len, sys::DMA_TO_DEVICE)
-            };
-            add(cell_address, len as u32)?;
-        }
-        for piece in buffers
-            .pieces
-            .get(index * buffers.row..)?
-            .get(..slot.pieces)?
-        {
-            let (from, to) = (
-                bytes.start.max(piece.offset),
-                bytes.end.min(piece.offset + piece.len),
-            );
-            if from < to {
-                add(piece.address + u64::from(from - piece.offset), to - from)?;
+        let (buffers, chain) = (&**self.buffers, &mut self.chain);
+        let slot = buffers.slots.get(index)?;
+        let row = buffers.pieces.get(index * buffers.row..)?;
+        for piece in row.get(..slot.pieces)? {
+            let from = part.bytes.start.max(piece.offset);
+            let until = part.bytes.end.min(piece.offset + piece.len);
+            if from < until {
+                chain.add_piece(piece.address + u64::from(from - piece.offset), until - from)?;
             }
         }
-        let count = Some(chain.pieces.len() - first).filter(|&count| count <= buffers.row)?;
+        let offloaded = !matches!(part.offload, Offload::None);
+        if chain.pieces_used - first > buffers.row || (offloaded && !self.qp.is_datagram()) {
+            return None;
+        }
 
-        let mut request = *template;
-        request.wr.__bindgen_anon_1.wr_id = self.id.request(self.queued as u16);
-        request.wr.sg_list = chain.pieces.as_mut_ptr().wrapping_add(first);
-        request.wr.num_sge = count as c_int;
-        if !matches!(offload, Offload::None) {
-            self.qp.is_datagram().then_some(())?;
+        let request = chain.add_request(self.id.request(self.queued as u16), to, first)?;
+        if offloaded {
             request.wr.send_flags = sys::IB_SEND_IP_CSUM as c_int;
         }
-        if let Offload::Segment { headers, size } = offload {
-            let headers = message
-                .head()
-                .get(headers)
-                .filter(|headers| headers.len() <= PREFIX)?;
+        if let Offload::Segment { headers, size } = part.offload {
+            let headers = slot.message.as_ref()?.head().get(headers);
+            let headers = headers.filter(|headers| headers.len() <= MAX_HEADERS)?;
             request.wr.opcode = sys::IB_WR_LSO;
             request.header = headers.as_ptr().cast_mut().cast();
             (request.hlen, request.mss) = (headers.len() as c_int, size.into());
         }
-        // The next request's place: `flush` ends the chain.
-        request.wr.next = chain
-            .requests
-            .as_mut_ptr()
-            .wrapping_add(chain.requests.len() + 1)
-            .cast();
-        chain.requests.push_within_capacity(request).ok()?;
         self.queued += 1;
         Some(())
     }
@@ -399,11 +490,15 @@ impl<S: Source> SendRing<S> {
     /// Posts the requests that wait.
     #[inline]
     pub fn flush(&mut self) {
-        let Some(last) = self.chain.requests.last_mut() else {
+        let used = core::mem::take(&mut self.chain.requests_used);
+        let Some(last) = self.chain.requests.get_mut(used.wrapping_sub(1)) else {
             return;
         };
         last.wr.next = null_mut();
-        last.wr.send_flags |= sys::IB_SEND_SIGNALED as c_int;
+        if self.awaited > self.posted {
+            last.wr.send_flags |= sys::IB_SEND_SIGNALED as c_int;
+            self.awaited = self.awaited.max(self.queued);
+        }
         let first = self.chain.requests.as_ptr().cast();
         if !self.broken {
             // SAFETY: By the invariant, the chain names only memory and handles that stay until a
@@ -412,17 +507,16 @@ impl<S: Source> SendRing<S> {
             self.broken = result != 0;
         }
         self.posted = self.queued;
-        self.chain.requests.clear();
-        self.chain.pieces.clear();
+        self.chain.pieces_used = 0;
     }
 
-    /// Gives `done` each message that a completion covers, and whether it was sent. Returns
-    /// false for a completion of another ring.
+    /// Gives `done` each message that a completion covers, and whether it was sent. A copy is
+    /// reported only if it failed, with no message. Returns false for a completion of another ring.
     #[inline]
     pub fn complete(
         &mut self,
         completion: Completion<'_>,
-        mut done: impl FnMut(S, Plan, bool),
+        mut done: impl FnMut(Option<S>, Plan, bool),
     ) -> bool {
         let Some(index) = completion.index_in(self.id) else {
             return false;
@@ -434,18 +528,26 @@ impl<S: Source> SendRing<S> {
         self.completed = reached;
         self.buffers.handles.advance(reached);
         let succeeded = completion.status() == Status::Success;
+        let mut was_copy = true;
         while self.oldest != self.newest {
             let index = self.oldest & self.mask;
-            let Some(&Slot { plan, end, .. }) =
-                self.buffers.slots.get(index).filter(|s| s.end <= reached)
-            else {
+            let Some(&Slot { plan, end, .. }) = self.buffers.slots.get(index) else {
                 break;
             };
+            was_copy &= end < reached || end - reached >= plan.requests.into();
+            if end > reached {
+                break;
+            }
             self.oldest = self.oldest.wrapping_add(1);
             // Every failure completes, signalled or not, so those before this one succeeded.
-            if let Some(message) = self.buffers.empty(index) {
-                done(message, plan, succeeded || end < reached);
-            }
+            done(self.buffers.empty(index), plan, succeeded || end < reached);
+        }
+        if was_copy && !succeeded {
+            let plan = Plan {
+                packets: 1,
+                ..Plan::default()
+            };
+            done(None, plan, false);
         }
         true
     }

@@ -121,7 +121,7 @@ impl Attempt {
             tx.channels
                 .get(tag)
                 .filter(|c| !c.is_dead())
-                .map(|c| c.ring.progress())
+                .map(|c| c.ring.inspect())
         });
         let (posted, completed) = health.flatten().ok_or(EIO)?;
         if self.progress.stalled(posted, completed, pass.now) {

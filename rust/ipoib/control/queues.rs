@@ -109,7 +109,7 @@ impl Queues {
     pub(super) fn stalled(&mut self, pass: &Pass<'_>) -> bool {
         let counts = pass
             .tick
-            .then(|| pass.tx(|tx| tx.datagrams.progress()))
+            .then(|| pass.tx(|tx| tx.datagrams.inspect()))
             .flatten();
         counts.is_some_and(|(posted, completed)| self.progress.stalled(posted, completed, pass.now))
     }

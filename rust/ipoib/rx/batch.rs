@@ -4,10 +4,10 @@
 
 use super::Own;
 use crate::{control::event, counters::Counter, interface::Interface};
-use kernel::prelude::*;
+use kernel::{page::PAGE_SIZE, prelude::*};
 use net::{
     napi::Poll,
-    pool::Pool,
+    pool::{CopyPool, Pool},
     skb::{Arrival, Audience, Skb},
     tx::Guard,
     Device, Features,
@@ -30,6 +30,9 @@ pub(super) struct Batch<'a, 'b> {
     poll: &'a mut Poll<'b>,
     /// Kept across a run of send completions, but never while the stack runs: it may transmit.
     tx: Option<Guard<'a, Interface>>,
+    copies: &'a mut CopyPool,
+    /// Whether the completion at hand was the only one in its queue.
+    pub(super) lone: bool,
     /// Receives seen, good or bad.
     pub(super) work: u32,
     packets: u32,
@@ -39,11 +42,17 @@ pub(super) struct Batch<'a, 'b> {
 
 impl<'a, 'b> Batch<'a, 'b> {
     #[inline]
-    pub(super) fn new(dev: &'a Device<Interface>, poll: &'a mut Poll<'b>) -> Self {
+    pub(super) fn new(
+        dev: &'a Device<Interface>,
+        poll: &'a mut Poll<'b>,
+        copies: &'a mut CopyPool,
+    ) -> Self {
         Self {
             dev,
             poll,
             tx: None,
+            copies,
+            lone: false,
             work: 0,
             packets: 0,
             bytes: 0,
@@ -53,20 +62,26 @@ impl<'a, 'b> Batch<'a, 'b> {
 
     #[inline]
     pub(super) fn sent(&mut self, completion: Completion<'_>) {
-        if let Some((tx, _)) = self.tx.get_or_insert_with(|| self.dev.lock_tx()).get() {
-            tx.complete(self.dev, self.poll, completion);
+        if let Some((tx, queue)) = self.tx.get_or_insert_with(|| self.dev.lock_tx()).get() {
+            tx.complete(self.dev, queue, self.poll, completion);
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn unlock_tx(&mut self) {
+        if self.tx.is_some() {
+            self.settle_tx();
+        }
+    }
+
+    fn settle_tx(&mut self) {
         if let Some((tx, queue)) = self.tx.take().as_mut().and_then(Guard::get) {
             tx.settle(self.dev, queue);
         }
     }
 
     /// The message behind a receive completion. A failure is counted.
-    #[inline]
+    #[inline(always)]
     fn message<'r>(
         &mut self,
         ring: &'r mut RecvRing<Pool>,
@@ -82,7 +97,7 @@ impl<'a, 'b> Batch<'a, 'b> {
         ring.complete(completion)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn datagram(
         &mut self,
         ring: &mut RecvRing<Pool>,
@@ -90,7 +105,8 @@ impl<'a, 'b> Batch<'a, 'b> {
         completion: Completion<'_>,
     ) {
         let (dev, origin) = (self.dev, completion.origin());
-        if completion.status() == Status::Flushed {
+        // Some HCAs leave a former ring's completions in the queue.
+        if completion.status() == Status::Flushed && ring.owns(&completion) {
             dev.post(event::FLUSHED);
         }
         let (Some(message), Some(origin), Some(own)) =
@@ -125,7 +141,7 @@ impl<'a, 'b> Batch<'a, 'b> {
         self.deliver(message, header, 0, own.mtu, audience, verified);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn connected(
         &mut self,
         ring: &mut RecvRing<Pool>,
@@ -172,7 +188,9 @@ impl<'a, 'b> Batch<'a, 'b> {
             audience,
             verified,
         };
-        self.poll.receive(skb, arrival);
+        // A full segment may have more to come, which GRO can be told to wait for.
+        let lone = self.lone && len as usize <= COPY_BREAK;
+        self.poll.receive(skb, arrival, lone);
         true
     }
 
@@ -184,8 +202,8 @@ impl<'a, 'b> Batch<'a, 'b> {
         skip: usize,
     ) -> Result<Skb> {
         let mut skb = self
-            .poll
-            .allocate((LINK_HEADER_LEN + COPY_BREAK) as u16)
+            .copies
+            .packet(self.poll, (LINK_HEADER_LEN + COPY_BREAK) as u16)
             .ok_or(ENOMEM)?;
         // The wire carries no link address. GRO compares these bytes, so they are zero.
         skb.append(&LinkHeader::build(&[0; LinkAddress::LEN], header))?;
@@ -193,11 +211,38 @@ impl<'a, 'b> Batch<'a, 'b> {
             skb.append(message.peek().get(skip..).unwrap_or_default())?;
             return Ok(skb);
         }
-        let mut start = skip as u32;
-        while let Some((page, end)) = message.take_page()? {
+        let (mut start, mut left) = (skip as u32, message.body_len());
+        // A socket is charged for whole pages, so a large one must be at least half full.
+        let large = message.page_size() > PAGE_SIZE;
+        let least = if large { message.page_size() / 2 } else { 1 };
+        while left >= least {
+            let Some((page, end)) = message.take_page() else {
+                break;
+            };
             skb.append_page(page, core::mem::take(&mut start), end)?;
+            left -= end as usize;
+        }
+        if left > 0 {
+            self.copy_rest(&message, start as usize, &mut skb)?;
         }
         Ok(skb)
+    }
+
+    /// Appends what is left in the message's pages, from `start` on, as copies.
+    fn copy_rest(
+        &mut self,
+        message: &Received<'_, Pool>,
+        mut start: usize,
+        skb: &mut Skb,
+    ) -> Result {
+        let pages = (0..=u8::MAX).map(|ahead| message.peek_ahead(ahead));
+        for bytes in pages.take_while(|bytes| !bytes.is_empty()) {
+            let bytes = bytes.get(core::mem::take(&mut start)..).ok_or(EIO)?;
+            for chunk in bytes.chunks(PAGE_SIZE) {
+                skb.append_page(self.copies.copy(chunk)?, 0, chunk.len() as u32)?;
+            }
+        }
+        Ok(())
     }
 
     /// Adds the batch to the counters, and gives DIM a sample if `polls` counts them.

@@ -11,7 +11,10 @@ use crate::{
     tag,
 };
 use kernel::{prelude::*, sync::Arc};
-use net::skb::{List, Skb};
+use net::{
+    skb::{List, Skb},
+    tx::Queue,
+};
 use rdma::{
     cq::{Completion, Status},
     qp::Qp,
@@ -24,6 +27,21 @@ const BYTES_IN_FLIGHT: u32 = 1 << 20;
 const BACKLOG_PACKETS: u32 = 1024;
 /// More than a TCP socket keeps below itself, so that one stream is slowed and never dropped.
 const BACKLOG_BYTES: u32 = 4 << 20;
+
+/// How many more requests the connections' completion queue has room for.
+#[derive(Clone, Copy, Default)]
+struct Credit {
+    left: u32,
+    /// Kept for connections that are waiting for nothing, so that stalled ones cannot take all.
+    reserve: u32,
+}
+
+impl Credit {
+    #[inline]
+    fn is_ample(self) -> bool {
+        self.left > self.reserve
+    }
+}
 
 pub(crate) struct Channel {
     pub(crate) ring: SendRing<Skb>,
@@ -53,26 +71,27 @@ impl Channel {
         self.failed || self.ring.is_broken()
     }
 
-    #[inline]
-    fn can_take(&self, packet: &Packet, credit: u32) -> bool {
+    #[inline(always)]
+    fn can_take(&self, packet: &Packet, credit: Credit) -> bool {
         !self.is_dead()
             && self.bytes_in_flight < BYTES_IN_FLIGHT
-            && packet.requests(None) <= self.ring.room().min(credit)
+            && packet.requests(None) <= self.ring.room().min(credit.left)
+            && (credit.is_ample() || self.ring.awaited() == 0)
     }
 
     #[inline]
-    fn queue(&mut self, packet: Packet, credit: &mut u32) -> Result<(), Counter> {
+    fn queue(&mut self, packet: Packet, credit: &mut Credit, queue: &Queue) -> Result<(), Counter> {
         let before = self.ring.in_flight();
-        self.bytes_in_flight += packet.queue(&mut self.ring, None)?.bytes;
-        *credit -= self.ring.in_flight() - before;
+        self.bytes_in_flight += packet.queue(&mut self.ring, None, queue)?.bytes;
+        credit.left -= self.ring.in_flight() - before;
         Ok(())
     }
 
-    fn drain_backlog(&mut self, credit: &mut u32, counters: &Counters) {
+    fn drain_backlog(&mut self, credit: &mut Credit, queue: &Queue, counters: &Counters) {
         while let Some(skb) = self.backlog.pop() {
             let len = skb.len();
             let result = match Packet::new(skb) {
-                Ok(packet) if self.can_take(&packet, *credit) => self.queue(packet, credit),
+                Ok(packet) if self.can_take(&packet, *credit) => self.queue(packet, credit, queue),
                 Ok(packet) if self.will_drain() => return self.backlog.push_front(packet.skb),
                 Ok(_) => Err(Counter::TxBacklogFull),
                 Err(cause) => Err(cause),
@@ -84,7 +103,7 @@ impl Channel {
 
     /// Whether something will see to the backlog: a completion, or the connection's end.
     fn will_drain(&self) -> bool {
-        self.ring.in_flight() > 0 || self.is_dead()
+        self.ring.awaited() > 0 || self.is_dead()
     }
 }
 
@@ -92,8 +111,7 @@ impl Channel {
 #[derive(Default)]
 pub(crate) struct Channels {
     slots: KVVec<Option<KBox<Channel>>>,
-    /// How many more requests their completion queue has room for.
-    credit: u32,
+    credit: Credit,
     /// The one whose chain waits to be posted.
     pending: Option<u16>,
     /// One has died, and the control plane has not been told.
@@ -105,12 +123,15 @@ impl Channels {
     pub(crate) fn new(credit: u32) -> Result<Self> {
         Ok(Self {
             slots: kext::filled(tag::CHANNELS.into(), || None)?,
-            credit,
+            credit: Credit {
+                left: credit,
+                reserve: credit / 2,
+            },
             ..Self::default()
         })
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn get(&mut self, tag: u16) -> Option<&mut Channel> {
         self.slots.get_mut(usize::from(tag))?.as_deref_mut()
     }
@@ -128,11 +149,11 @@ impl Channels {
         let Some(slot) = self.slots.get_mut(usize::from(tag)) else {
             return channel;
         };
-        core::mem::replace(slot, channel).inspect(|old| self.credit += old.ring.in_flight())
+        core::mem::replace(slot, channel).inspect(|old| self.credit.left += old.ring.in_flight())
     }
 
-    #[inline]
-    fn select(&mut self, tag: u16) -> Option<(&mut Channel, &mut u32)> {
+    #[inline(always)]
+    fn select(&mut self, tag: u16) -> Option<(&mut Channel, &mut Credit)> {
         if self.pending != Some(tag) {
             self.post();
             self.pending = Some(tag);
@@ -143,11 +164,24 @@ impl Channels {
         ))
     }
 
-    #[inline]
-    pub(super) fn send(&mut self, tag: u16, packet: Packet) -> Result<(), Counter> {
+    #[inline(always)]
+    pub(super) fn send(
+        &mut self,
+        tag: u16,
+        packet: Packet,
+        queue: &Queue,
+        counters: &Counters,
+    ) -> Result<(), Counter> {
         let (channel, credit) = self.select(tag).ok_or(Counter::TxUnresolved)?;
         if channel.backlog.is_empty() && channel.can_take(&packet, *credit) {
-            return channel.queue(packet, credit);
+            // An idle connection does not give back the credit of its last copies.
+            if !credit.is_ample() || !packet.suits_copy(&channel.ring) {
+                return channel.queue(packet, credit, queue);
+            }
+            packet.copy(&mut channel.ring, None, queue, counters)?;
+            counters.bump(Counter::TxConnected);
+            credit.left -= 1;
+            return Ok(());
         }
         let full =
             channel.backlog.len() >= BACKLOG_PACKETS || channel.backlog_bytes >= BACKLOG_BYTES;
@@ -163,8 +197,9 @@ impl Channels {
     pub(super) fn complete(
         &mut self,
         completion: Completion<'_>,
+        queue: &Queue,
         counters: &Counters,
-        mut done: impl FnMut(Skb, Plan, bool),
+        mut done: impl FnMut(Option<Skb>, Plan, bool),
     ) {
         let Some((channel, credit)) = self.select(completion.tag()) else {
             return;
@@ -178,11 +213,11 @@ impl Channels {
             done(skb, plan, sent);
         });
         channel.failed |= ours && failed;
-        *credit += before - channel.ring.in_flight();
-        channel.drain_backlog(credit, counters);
+        credit.left += before - channel.ring.in_flight();
+        channel.drain_backlog(credit, queue, counters);
     }
 
-    #[inline]
+    #[inline(always)]
     fn post(&mut self) {
         if let Some(channel) = self.pending.take().and_then(|tag| self.get(tag)) {
             channel.ring.flush();
@@ -192,7 +227,7 @@ impl Channels {
     }
 
     /// Posts what waits, and returns whether a connection has died.
-    #[inline]
+    #[inline(always)]
     pub(super) fn flush(&mut self) -> bool {
         self.post();
         core::mem::take(&mut self.casualty)

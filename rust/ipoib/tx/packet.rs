@@ -2,18 +2,21 @@
 
 //! Turning a packet into work requests: checksums, and segments without a socket buffer each.
 
-use crate::{counters::Counter, interface::Interface};
+use crate::{
+    counters::{Counter, Counters},
+    interface::Interface,
+};
 use core::ops::Range;
 use kernel::{prelude::*, sync::atomic::Relaxed};
 use kext::dma::Source;
-use net::skb::Skb;
+use net::{skb::Skb, tx::Queue};
 use proto::{
     address::LinkAddress,
     frame::{LinkHeader, HEADER_LEN, LINK_HEADER_LEN},
     segment::{Headers, Share},
 };
 use rdma::{
-    send::{Offload, Part, Plan, Recipient, SendRing},
+    send::{Offload, Part, Plan, Recipient, SendRing, PREFIX},
     Limits,
 };
 
@@ -128,12 +131,42 @@ impl Packet {
         }
     }
 
+    /// Whether to [`Self::copy`] it, which saves a mapping and nearly always a completion.
+    #[inline]
+    pub(super) fn suits_copy(&self, ring: &SendRing<Skb>) -> bool {
+        self.skb.len() <= WIRE_START + PREFIX as u32 && self.cut.is_none() && ring.is_busy()
+    }
+
+    /// Queues a copy on a ring that has room, and counts the packet as sent.
+    #[inline(always)]
+    pub(super) fn copy(
+        mut self,
+        ring: &mut SendRing<Skb>,
+        to: Option<Recipient<'_>>,
+        queue: &Queue,
+        counters: &Counters,
+    ) -> Result<(), Counter> {
+        self.skb.timestamp(queue);
+        let write =
+            |cell: &mut [u8; PREFIX]| self.skb.copy_finished(WIRE_START, cell).ok_or(EINVAL);
+        ring.send_copy(to, write)
+            .map_err(|error| match error == EINVAL {
+                true => Counter::TxMalformed,
+                false => Counter::TxFailed,
+            })?;
+        counters.bump(Counter::TxPackets);
+        counters.add(Counter::TxBytes, self.skb.len() - WIRE_START);
+        self.skb.consume();
+        Ok(())
+    }
+
     /// Queues it on a ring that has room for its requests.
     #[inline]
     pub(super) fn queue(
         self,
         ring: &mut SendRing<Skb>,
         datagram: Option<(Recipient<'_>, &Limits)>,
+        queue: &Queue,
     ) -> Result<Plan, Counter> {
         let (to, hca) = datagram.unzip();
         let mut plan = Plan {
@@ -143,7 +176,8 @@ impl Packet {
             bytes: self.skb.len().saturating_sub(WIRE_START),
         };
         let Self { mut skb, cut } = self;
-        let checksummed = hca.is_some_and(|hca| hca.checksum)
+        // mlx5 ignores the checksum flag on a queue pair that was not made for segmentation.
+        let checksummed = hca.is_some_and(|hca| hca.checksum && hca.segmentation)
             && headers_to_finish(&skb).is_some_and(Headers::is_ipv4);
         if let Some(cut) = cut {
             (plan.start, plan.packets) = (cut.start, cut.count);
@@ -153,10 +187,11 @@ impl Packet {
                 skb.linearize().map_err(|_| Counter::TxMapFailed)?;
             }
             if !checksummed {
-                skb.finish_checksum().map_err(|_| Counter::TxMalformed)?;
+                skb.finish_checksum(queue)
+                    .map_err(|_| Counter::TxMalformed)?;
             }
         }
-        skb.timestamp();
+        skb.timestamp(queue);
 
         let in_hardware = cut.zip(hca).is_some_and(|(cut, hca)| cut.suits(hca));
         let queued = ring.send(skb, to, plan, |skb, index, prefix| {
