@@ -9,16 +9,6 @@ DRIVER=ib_ipoib
 
 setup() { hosts_up h1 h2,dma=virtual h3,srq=0; }
 
-# rises HCA COUNTER COMMAND...: the command makes a counter of the fabric rise.
-rises()
-{
-	local before
-
-	fabric_counter "$1" "$2" before
-	"${@:3}"
-	wait_for hca_count_reaches "$1" "$2" $((before + 1))
-}
-
 is_lost() { not pings "$1" "$NET4${2#h}" -W 0.3; }
 
 # fault COMMAND PORT VALUE: until clean-up.
@@ -134,6 +124,24 @@ send_only_joins_can_be_refused_alone()
 	rises h1 drop_fault not pings h1 239.1.2.3 -I ib0 -W 0.1
 }
 
+# checksums_are_made 1|0 [KEY=VALUE...]: or not, by an HCA with checksum offload and those settings.
+checksums_are_made()
+{
+	host_add h4 checksum=1 "${@:2}"
+	host_attach h4
+	set_mode datagram h1
+	wait_for pings h4 "${NET4}1"
+	if (($1)); then
+		transfers 4 h4 h1 4
+		hca_count_reaches h4 tso_sends 1
+		hca_count_reaches h4 checksums_verified 1
+	else
+		PATIENCE=1 expect_error "did not arrive" "$TRAFFIC" udp h4 h1 "${NET4}1" 100 1
+		hca_count_is h4 checksums_made 0
+	fi
+	on h1 ip neigh flush dev ib0
+}
+
 injected_bytes_arrive()
 {
 	local address packets bytes
@@ -182,4 +190,6 @@ add_case connection_requests_can_be_refused connection_request refuse 0
 add_cases path_queries_can_be_refused joins_can_be_refused send_only_joins_can_be_refused_alone \
 	injected_bytes_arrive pkeys_are_enforced reregistration_makes_hosts_join_again \
 	traffic_returns_after_a_cable_pull hca_is_removed_under_traffic
+add_case offloads_work checksums_are_made 1 tso=1 checksum_needs_lso=1
+add_case checksum_flag_can_be_ignored checksums_are_made 0 checksum_needs_lso=1
 run_cases "$@"

@@ -10,7 +10,9 @@
 #include <fcntl.h>
 #include <linux/if_infiniband.h>
 #include <linux/if_packet.h>
+#include <linux/net_tstamp.h>
 #include <net/if.h>
+#include <netinet/udp.h>
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
@@ -20,11 +22,16 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <time.h>
 #include <unistd.h>
 
 #define USAGE \
 	"usage: traffic tcp FROM TO ADDRESS BYTES        checksummed; 0: until SIGTERM\n" \
+	"       traffic sendfile FROM TO ADDRESS BYTES   the same from a file\n" \
+	"       traffic gso FROM TO ADDRESS SIZE COUNT   as udp, in one send; the last is short\n" \
+	"       traffic stamp FROM TO ADDRESS            gets a software transmit timestamp\n" \
 	"       traffic udp FROM TO ADDRESS SIZE COUNT   each sent once, all must arrive\n" \
 	"       traffic reach FROM TO ADDRESS SIZE       repeated until one arrives\n" \
 	"       traffic flood FROM ADDRESS SIZE COUNT    to nobody; 0: until killed\n" \
@@ -196,7 +203,8 @@ static void *drain(void *argument)
 	return NULL;
 }
 
-static void tcp(char **args)
+/* Sends from memory, or else by way of a file, whose pages the socket then borrows. */
+static void send_stream(char **args, int file)
 {
 	union address address = parse_address(args[2]);
 	uint64_t total = number(args[3], UINT64_MAX), block[BLOCK_WORDS];
@@ -219,6 +227,10 @@ static void tcp(char **args)
 			size = total - out.bytes;
 		fill(block, size, out.bytes / 8);
 		account(&out, block, size);
+		if (file >= 0 && must(pwrite(file, block, size, out.bytes - size)) != (long)size)
+			errx(1, "the file is full");
+		while (file >= 0 && sent < size)
+			sent += must(TEMP_FAILURE_RETRY(sendfile(out.fd, file, NULL, size - sent)));
 		while (sent < size)
 			sent += must(TEMP_FAILURE_RETRY(send(out.fd, (char *)block + sent,
 							     size - sent, 0)));
@@ -230,6 +242,16 @@ static void tcp(char **args)
 	       out.bytes, out.checksum, in.bytes, in.checksum);
 	if (!in.bytes || in.bytes != out.bytes || in.checksum != out.checksum)
 		errx(1, "the streams differ");
+}
+
+static void tcp(char **args)
+{
+	send_stream(args, -1);
+}
+
+static void tcp_from_file(char **args)
+{
+	send_stream(args, must(memfd_create("traffic", 0)));
 }
 
 static void send_numbered(int fd, const union address *address, size_t size, uint64_t index)
@@ -263,6 +285,57 @@ static void udp(char **args)
 		send_numbered(out, &address, size, i);
 	for (size_t i = 0; i < count; i++)
 		expect_numbered(in, size, i);
+}
+
+static void gso(char **args)
+{
+	union address address = parse_address(args[2]);
+	int size = datagram_size(args[3]), count = number(args[4], 64), last = (size + 2) / 3;
+	int in = receiver(args[1], &address, SOCK_DGRAM);
+	int out = datagram_sender(args[0], &address);
+	static uint64_t block[BLOCK_WORDS];
+	static char all[sizeof(block)];
+
+	if (!count || (size_t)size * count > sizeof(all))
+		errx(2, "one send takes 1 to %zu bytes", sizeof(all));
+	for (int i = 0; i < count; i++) {
+		fill(block, size, i * BLOCK_WORDS);
+		memcpy(all + i * size, block, size);
+	}
+	must(setsockopt(out, SOL_UDP, UDP_SEGMENT, &size, sizeof(size)));
+	must(sendto(out, all, (count - 1) * size + last, 0, &address.any, sizeof(address)));
+	for (int i = 0; i < count; i++)
+		expect_numbered(in, i < count - 1 ? size : last, i);
+}
+
+static int64_t nanoseconds(struct timespec time)
+{
+	return time.tv_sec * 1000000000LL + time.tv_nsec;
+}
+
+static void stamp(char **args)
+{
+	union address address = parse_address(args[2]);
+	int in = receiver(args[1], &address, SOCK_DGRAM);
+	struct pollfd out = { .fd = datagram_sender(args[0], &address) };
+	struct cmsghdr control[32];
+	struct msghdr message = { .msg_control = control, .msg_controllen = sizeof(control) };
+	struct timespec before, stamped, after;
+
+	set_option(out.fd, SO_TIMESTAMPING, SOF_TIMESTAMPING_TX_SOFTWARE |
+		   SOF_TIMESTAMPING_SOFTWARE | SOF_TIMESTAMPING_OPT_TSONLY);
+	clock_gettime(CLOCK_REALTIME, &before);
+	send_numbered(out.fd, &address, 100, 0);
+	expect_numbered(in, 100, 0);
+	clock_gettime(CLOCK_REALTIME, &after);
+	if (!must(poll(&out, 1, patience() * 1000)))
+		errx(1, "no timestamp came");
+	must(recvmsg(out.fd, &message, MSG_ERRQUEUE));
+	if (!message.msg_controllen || control->cmsg_type != SCM_TIMESTAMPING)
+		errx(1, "the report has no timestamp");
+	memcpy(&stamped, CMSG_DATA(control), sizeof(stamped));
+	if (nanoseconds(stamped) < nanoseconds(before) || nanoseconds(stamped) > nanoseconds(after))
+		errx(1, "the timestamp is not between the send and the arrival");
 }
 
 /* For a group, which may lose what is sent before the receiver's join completes. */
@@ -348,6 +421,7 @@ int main(int argc, char **argv)
 		void (*run)(char **args);
 	} commands[] = {
 		{ "tcp", 4, tcp }, { "udp", 5, udp }, { "reach", 4, reach },
+		{ "sendfile", 4, tcp_from_file }, { "gso", 5, gso }, { "stamp", 3, stamp },
 		{ "flood", 4, flood }, { "join", 2, join }, { "frame", 3, frame },
 	};
 

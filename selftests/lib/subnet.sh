@@ -131,3 +131,13 @@ hca_count_is()
 
 	fabric_counter "$1" "$2" count && ((count == $3))
 }
+
+# rises HCA COUNTER COMMAND...: the command makes a counter of the fabric rise.
+rises()
+{
+	local before
+
+	fabric_counter "$1" "$2" before
+	"${@:3}"
+	wait_for hca_count_reaches "$1" "$2" $((before + 1))
+}

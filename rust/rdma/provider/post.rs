@@ -161,7 +161,8 @@ impl<P: Provider> Verbs<P> {
         let mut cut = None;
         if lso || has(sys::IB_SEND_IP_CSUM) {
             // SAFETY: The request is being posted to this QP.
-            (send.flags, cut) = unsafe { offloads(qp, &adapter.attr, raw) }?;
+            let asked = unsafe { offloads(qp, &adapter.attr, raw) }?;
+            (send.flags, cut) = asked;
         }
         let (list, count, max_sge) = (request.sg_list, request.num_sge, qp.cap.max_send_sge);
         let ring = &mut qp.send.segments;
@@ -206,8 +207,7 @@ impl<P: Provider> Verbs<P> {
             let mut refused = core::ptr::null();
             if device.faults.verb.0 != Verb::None && !qp.kind.is_management() {
                 // SAFETY: By the contract, the chain is made of valid requests.
-                let next =
-                    |request: *const sys::ib_send_wr| unsafe { (*request).next.cast_const() };
+                let next = |wr: *const sys::ib_send_wr| unsafe { (*wr).next.cast_const() };
                 refused = device.refused([Verb::PostSend, Verb::SendChain], request, next);
             }
             let mut outcome = match state {
