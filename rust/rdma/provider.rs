@@ -25,6 +25,7 @@ mod post;
 mod queues;
 mod ring;
 mod tables;
+mod verbs;
 
 pub use attr::*;
 pub use bus::Bus;

@@ -5,12 +5,13 @@
 #![allow(clippy::missing_safety_doc)]
 
 use super::{
-    device::{Adapter, Object, Verbs},
+    device::{Adapter, Object},
     ring::Ring,
     tables::{
         add, Ah, Armed, Cq, DeviceId, Notice, PostedSend, Qp, QpId, ReceiveQueue, SendQueue, Srq,
         Statistics, Tables,
     },
+    verbs::Verbs,
     Address, Provider, QpAttr, QpInit, QpKind, QpState, Queues, Verb, MAX_CQ_DEPTH,
     MAX_QUEUE_DEPTH,
 };

@@ -5,11 +5,12 @@
 #![allow(clippy::missing_safety_doc)]
 
 use super::{
-    device::{Adapter, Verbs},
+    device::Adapter,
     dma::{Segment, LOCAL_KEY},
     objects::{AhObject, CqObject, SrqObject},
     ring::Ring,
     tables::{add, Armed, Completion, PostedReceive, PostedSend, Qp, ReceiveQueue, Tables},
+    verbs::Verbs,
     DeviceAttr, Provider, QpKind, QpState, Queues, Segmentation, Status, Verb, MAX_HEADERS,
 };
 use core::ptr::NonNull;

@@ -1,0 +1,377 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The table of a device's operations, and the verbs that concern it or its ports.
+
+use super::{
+    device::Adapter,
+    objects::{AhObject, CqObject, PdObject, QpObject, SrqObject},
+    tables::add,
+    DeviceAttr, FunctionChange, Mad, Provider, Queues, Verb, MAX_CQ_DEPTH, MAX_QPS,
+    MAX_QUEUE_DEPTH,
+};
+use core::marker::PhantomData;
+use kernel::{
+    error::from_result,
+    prelude::*,
+    time::{delay::fsleep, Delta},
+};
+
+/// The functions of `struct ib_device_ops`.
+///
+/// # Safety
+///
+/// Each of them may be called only as that operation of a device made by [`super::Registration`], with
+/// arguments that keep the operation's contract. This is "the contract" in their comments.
+pub(super) struct Verbs<P>(PhantomData<P>);
+
+#[allow(clippy::missing_safety_doc)]
+impl<P: Provider> Verbs<P> {
+    pub(super) fn table(module: &'static ThisModule, attr: &DeviceAttr) -> sys::ib_device_ops {
+        let mut ops = sys::ib_device_ops {
+            owner: module.as_ptr().cast(),
+            query_device: Some(Self::query_device),
+            get_dev_fw_str: Some(Self::get_dev_fw_str),
+            get_port_immutable: Some(Self::get_port_immutable),
+            get_link_layer: Some(Self::get_link_layer),
+            query_port: Some(Self::query_port),
+            modify_port: Some(Self::modify_port),
+            query_gid: Some(Self::query_gid),
+            query_pkey: Some(Self::query_pkey),
+            process_mad: Some(Self::process_mad),
+            disassociate_ucontext: Some(Self::disassociate_ucontext),
+            get_dma_mr: Some(Self::get_dma_mr),
+            reg_user_mr: Some(Self::reg_user_mr),
+            dereg_mr: Some(Self::dereg_mr),
+            alloc_pd: Some(Self::alloc_pd),
+            dealloc_pd: Some(Self::dealloc_pd),
+            create_ah: Some(Self::create_ah),
+            query_ah: Some(Self::query_ah),
+            destroy_ah: Some(Self::destroy_ah),
+            create_cq: Some(Self::create_cq),
+            pre_destroy_cq: Some(Self::pre_destroy_cq),
+            destroy_cq: Some(Self::destroy_cq),
+            create_qp: Some(Self::create_qp),
+            modify_qp: Some(Self::modify_qp),
+            query_qp: Some(Self::query_qp),
+            destroy_qp: Some(Self::destroy_qp),
+            attach_mcast: Some(Self::attach_mcast),
+            detach_mcast: Some(Self::detach_mcast),
+            post_send: Some(Self::post_send),
+            post_recv: Some(Self::post_recv),
+            poll_cq: Some(Self::poll_cq),
+            req_notify_cq: Some(Self::req_notify_cq),
+            size_ib_pd: size_of::<PdObject>(),
+            size_ib_ah: size_of::<AhObject>(),
+            size_ib_cq: size_of::<CqObject>(),
+            size_ib_qp: size_of::<QpObject>(),
+            size_ib_srq: size_of::<SrqObject>(),
+            ..Default::default()
+        };
+        if attr.max_srq_sge.is_some() {
+            ops.create_srq = Some(Self::create_srq);
+            ops.destroy_srq = Some(Self::destroy_srq);
+            ops.post_srq_recv = Some(Self::post_srq_recv);
+        }
+        if attr.moderation {
+            ops.modify_cq = Some(Self::modify_cq);
+        }
+        if attr.functions > 0 {
+            ops.set_vf_link_state = Some(Self::set_vf_link_state);
+            ops.set_vf_guid = Some(Self::set_vf_guid);
+        }
+        ops
+    }
+
+    /// Calls `f` under the bus's lock, with the device's number and a checked port number.
+    unsafe fn with_port<R>(
+        device: *mut sys::ib_device,
+        port: u32,
+        f: impl FnOnce(&mut P, &mut Queues<'_, P>, usize, u8) -> Result<R>,
+    ) -> Result<R> {
+        // SAFETY: The caller passes on the device of a verb.
+        let adapter = unsafe { Adapter::<P>::of(device) };
+        let (index, port) = (adapter.id.index(), adapter.port(port)?);
+        adapter.with(|provider, tables| f(provider, &mut Queues(tables), index, port))
+    }
+
+    unsafe extern "C" fn query_device(
+        device: *mut sys::ib_device,
+        out: *mut sys::ib_device_attr,
+        _: *mut sys::ib_udata,
+    ) -> c_int {
+        // SAFETY: By the contract; the core has zeroed `out`.
+        let (attr, out) = unsafe { (Adapter::<P>::of(device).attr, &mut *out) };
+        out.sys_image_guid = attr.guid.to_be();
+        out.vendor_id = attr.vendor;
+        out.device_cap_flags = (sys::IB_DEVICE_RC_RNR_NAK_GEN
+            | sys::IB_DEVICE_PORT_ACTIVE_EVENT
+            | sys::IB_DEVICE_SYS_IMAGE_GUID) as u64;
+        let flag = |has: bool, bit: u64| if has { bit } else { 0 };
+        out.device_cap_flags |= flag(attr.checksum, sys::IB_DEVICE_UD_IP_CSUM as u64);
+        out.kernel_cap_flags = u64::from(sys::IBK_LOCAL_DMA_LKEY)
+            | flag(attr.tso, sys::IBK_UD_TSO.into())
+            | flag(
+                attr.block_loopback,
+                sys::IBK_BLOCK_MULTICAST_LOOPBACK.into(),
+            );
+        out.max_qp = MAX_QPS.into();
+        out.max_cq = MAX_QPS.into();
+        out.max_pd = i32::MAX as u32;
+        out.max_ah = i32::MAX as u32;
+        out.max_qp_wr = MAX_QUEUE_DEPTH;
+        out.max_cqe = MAX_CQ_DEPTH;
+        out.max_send_sge = attr.max_sge.into();
+        out.max_recv_sge = attr.max_sge.into();
+        // No RDMA read is carried out, but the connection manager refuses to negotiate above these.
+        out.max_qp_rd_atom = 16;
+        out.max_qp_init_rd_atom = 16;
+        out.max_mcast_grp = attr.max_attachments;
+        out.max_mcast_qp_attach = attr.max_attachments;
+        out.max_total_mcast_qp_attach = attr.max_attachments;
+        out.max_pkeys = attr.pkeys;
+        if let Some(max_sge) = attr.max_srq_sge {
+            out.max_srq = MAX_QPS.into();
+            out.max_srq_wr = MAX_QUEUE_DEPTH;
+            out.max_srq_sge = max_sge.into();
+        }
+        0
+    }
+
+    unsafe extern "C" fn get_dev_fw_str(_: *mut sys::ib_device, out: *mut c_char) {
+        let version = b"0.0.0\0";
+        // SAFETY: By the contract, `out` has room for `IB_FW_VERSION_NAME_MAX` bytes.
+        unsafe { out.copy_from(version.as_ptr(), version.len()) };
+    }
+
+    unsafe extern "C" fn get_port_immutable(
+        device: *mut sys::ib_device,
+        _: u32,
+        out: *mut sys::ib_port_immutable,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let (attr, out) = unsafe { (Adapter::<P>::of(device).attr, &mut *out) };
+        out.pkey_tbl_len = attr.pkeys.into();
+        out.gid_tbl_len = attr.gids.into();
+        out.max_mad_size = size_of::<Mad>() as u32;
+        out.core_cap_flags = match attr.ethernet {
+            true => sys::SYS_CORE_PORT_ROCE,
+            false => sys::SYS_CORE_PORT_IB,
+        };
+        0
+    }
+
+    unsafe extern "C" fn get_link_layer(
+        device: *mut sys::ib_device,
+        _: u32,
+    ) -> sys::rdma_link_layer {
+        // SAFETY: By the contract.
+        match unsafe { Adapter::<P>::of(device) }.attr.ethernet {
+            true => sys::IB_LINK_LAYER_ETHERNET,
+            false => sys::IB_LINK_LAYER_INFINIBAND,
+        }
+    }
+
+    unsafe extern "C" fn query_port(
+        device: *mut sys::ib_device,
+        port: u32,
+        out: *mut sys::ib_port_attr,
+    ) -> c_int {
+        // SAFETY: By the contract; the core has zeroed `out`.
+        let (adapter, out) = unsafe { (Adapter::<P>::of(device), &mut *out) };
+        let query = |provider: &mut P, queues: &mut Queues<'_, P>, device, port| {
+            queues.0.device(adapter.id).attempt(Verb::QueryPort)?;
+            let attr = provider.query_port(device, port);
+            out.state = attr.state.into();
+            out.phys_state = attr.physical_state;
+            out.max_mtu = attr.max_mtu.into();
+            out.active_mtu = attr.active_mtu.into();
+            out.active_width = attr.width;
+            out.active_speed = attr.speed;
+            out.port_cap_flags = attr.capabilities;
+            out.port_cap_flags2 = attr.capabilities2;
+            out.lid = attr.lid.into();
+            out.lmc = attr.lmc & 7;
+            out.sm_lid = attr.sm_lid.into();
+            out.sm_sl = attr.sm_sl;
+            out.subnet_timeout = attr.subnet_timeout;
+            out.gid_tbl_len = adapter.attr.gids.into();
+            out.pkey_tbl_len = adapter.attr.pkeys;
+            out.max_msg_sz = 1 << 31;
+            out.max_vl_num = 1;
+            Ok(0)
+        };
+        // SAFETY: By the contract.
+        from_result(|| unsafe { Self::with_port(device, port, query) })
+    }
+
+    unsafe extern "C" fn modify_port(
+        device: *mut sys::ib_device,
+        port: u32,
+        mask: c_int,
+        change: *mut sys::ib_port_modify,
+    ) -> c_int {
+        if mask != 0 {
+            return EOPNOTSUPP.to_errno();
+        }
+        // SAFETY: By the contract.
+        from_result(|| unsafe {
+            let (set, clear) = ((*change).set_port_cap_mask, (*change).clr_port_cap_mask);
+            Self::with_port(device, port, |provider, _, device, port| {
+                provider.modify_port(device, port, set, clear);
+                Ok(0)
+            })
+        })
+    }
+
+    unsafe extern "C" fn query_gid(
+        device: *mut sys::ib_device,
+        port: u32,
+        index: c_int,
+        out: *mut sys::ib_gid,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        from_result(|| unsafe {
+            Adapter::<P>::of(device).attempt(Verb::QueryGid)?;
+            Self::with_port(device, port, |provider, _, device, port| {
+                (*out).raw = provider
+                    .query_gid(device, port, index.try_into()?)
+                    .ok_or(EINVAL)?;
+                Ok(0)
+            })
+        })
+    }
+
+    unsafe extern "C" fn query_pkey(
+        device: *mut sys::ib_device,
+        port: u32,
+        index: u16,
+        out: *mut u16,
+    ) -> c_int {
+        // SAFETY: By the contract.
+        let (id, out) = unsafe { (Adapter::<P>::of(device).id, &mut *out) };
+        let query = |provider: &mut P, queues: &mut Queues<'_, P>, device, port| {
+            add(&mut queues.0.statistics(id).pkey_queries, 1);
+            queues.0.device(id).attempt(Verb::QueryPKey)?;
+            *out = provider.query_pkey(device, port, index).ok_or(EINVAL)?;
+            Ok(queues.0.device(id).faults.pkey_delay)
+        };
+        from_result(|| {
+            // SAFETY: By the contract.
+            let delay = unsafe { Self::with_port(device, port, query) }?;
+            // Hardware asks its firmware, so the verb may sleep.
+            if delay > 0 {
+                fsleep(Delta::from_micros(delay.into()));
+            }
+            Ok(0)
+        })
+    }
+
+    unsafe fn modify_function(
+        device: *mut sys::ib_device,
+        function: c_int,
+        port: u32,
+        change: FunctionChange,
+    ) -> c_int {
+        // SAFETY: The caller passes on the device of a verb.
+        from_result(|| unsafe {
+            let function = u8::try_from(function)?;
+            if function >= Adapter::<P>::of(device).attr.functions {
+                return Err(EINVAL);
+            }
+            Self::with_port(device, port, |provider, _, device, port| {
+                provider.modify_function(device, port, function, change);
+                Ok(0)
+            })
+        })
+    }
+
+    unsafe extern "C" fn set_vf_link_state(
+        device: *mut sys::ib_device,
+        function: c_int,
+        port: u32,
+        state: c_int,
+    ) -> c_int {
+        let forced = match state as u32 {
+            sys::IFLA_VF_LINK_STATE_AUTO => None,
+            sys::IFLA_VF_LINK_STATE_ENABLE => Some(true),
+            sys::IFLA_VF_LINK_STATE_DISABLE => Some(false),
+            _ => return EINVAL.to_errno(),
+        };
+        // SAFETY: By the contract.
+        unsafe { Self::modify_function(device, function, port, FunctionChange::Link(forced)) }
+    }
+
+    unsafe extern "C" fn set_vf_guid(
+        device: *mut sys::ib_device,
+        function: c_int,
+        port: u32,
+        guid: u64,
+        kind: c_int,
+    ) -> c_int {
+        let change = match kind as u32 {
+            sys::IFLA_VF_IB_NODE_GUID => FunctionChange::NodeGuid(guid),
+            sys::IFLA_VF_IB_PORT_GUID => FunctionChange::PortGuid(guid),
+            _ => return EINVAL.to_errno(),
+        };
+        // SAFETY: By the contract.
+        unsafe { Self::modify_function(device, function, port, change) }
+    }
+
+    unsafe extern "C" fn process_mad(
+        device: *mut sys::ib_device,
+        flags: c_int,
+        port: u32,
+        _: *const sys::ib_wc,
+        _: *const sys::ib_grh,
+        request: *const sys::ib_mad,
+        reply: *mut sys::ib_mad,
+        _: *mut usize,
+        _: *mut u16,
+    ) -> c_int {
+        // SAFETY: By the contract, both buffers hold a MAD of the size that the port declared.
+        let mut mad = unsafe { request.cast::<Mad>().read() };
+        // The MAD layer never waives the M_Key check, and local callers always do.
+        let direct = flags as u32 & sys::IB_MAD_IGNORE_MKEY != 0;
+        // SAFETY: By the contract.
+        let replied = unsafe {
+            Self::with_port(device, port, |provider, queues, device, port| {
+                provider.process_mad(queues, device, port, direct, &mut mad)
+            })
+        };
+        (match replied {
+            Ok(true) => {
+                // SAFETY: As for `request`.
+                unsafe { reply.cast::<Mad>().write(mad) };
+                sys::IB_MAD_RESULT_SUCCESS | sys::IB_MAD_RESULT_REPLY
+            }
+            Ok(false) => sys::IB_MAD_RESULT_SUCCESS,
+            Err(_) => sys::IB_MAD_RESULT_FAILURE,
+        }) as c_int
+    }
+
+    /// There are no user contexts, but the core moves only devices with this between namespaces.
+    extern "C" fn disassociate_ucontext(_: *mut sys::ib_ucontext) {}
+
+    // There are no memory regions, but the core offers a device to kernel clients only if it has
+    // these three operations.
+
+    extern "C" fn get_dma_mr(_: *mut sys::ib_pd, _: c_int) -> *mut sys::ib_mr {
+        EOPNOTSUPP.to_ptr()
+    }
+
+    extern "C" fn reg_user_mr(
+        _: *mut sys::ib_pd,
+        _: u64,
+        _: u64,
+        _: u64,
+        _: c_int,
+        _: *mut sys::ib_dmah,
+        _: *mut sys::ib_udata,
+    ) -> *mut sys::ib_mr {
+        EOPNOTSUPP.to_ptr()
+    }
+
+    extern "C" fn dereg_mr(_: *mut sys::ib_mr, _: *mut sys::ib_udata) -> c_int {
+        EOPNOTSUPP.to_errno()
+    }
+}
