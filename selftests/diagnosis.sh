@@ -34,7 +34,7 @@ replug()
 	cable_pull h1
 	wait_for link_is h1 carrier 0
 	cable_plug h1 "$@"
-	sm_reload
+	sm_reload "$PARTITIONS"
 }
 
 child_up()

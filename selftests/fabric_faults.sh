@@ -17,6 +17,7 @@ start()
 	wait_for pings h1 "${NET4}2" -s 3000
 }
 
+# shellcheck disable=SC2120
 is_lost() { not pings h1 "${NET4}2" -W 0.3 "$@"; }
 
 arrives() { pings_at 4 h1 h2 100; }
@@ -105,12 +106,12 @@ the_nth_verb_fails()
 
 	start datagram
 	fault_verb h1 query_port 2
-	read -r _ <$rate
-	not read -r _ <$rate
-	read -r _ <$rate
+	read -r _ <"$rate"
+	not read -r _ <"$rate"
+	read -r _ <"$rate"
 	fault_verb h1 query_port
-	not read -r _ <$rate
-	not read -r _ <$rate
+	not read -r _ <"$rate"
+	not read -r _ <"$rate"
 }
 
 # chain_is_cut HCA send|recv

@@ -40,7 +40,9 @@ shows_the_link()
 
 shows_peers_and_their_transport()
 {
-	local peer=".peers[] | select(.guid == \"$(port_guid h2)\")"
+	local peer
+
+	peer=".peers[] | select(.guid == \"$(port_guid h2)\")"
 
 	ours_only
 	reaches h1 h2
@@ -101,13 +103,13 @@ exit_status_says_what_is_wrong()
 	exits 3 "in this network namespace" unshare --net "$HELPERS/ipoibstat"
 }
 
-traced() { grep -qE "$1" $TRACING/trace; }
+traced() { grep -qE "$1" "$TRACING"/trace; }
 
 tracepoints_fire()
 {
 	ours_only
-	[[ -d $TRACING/events ]] || mount -t tracefs tracefs $TRACING
-	put_for_now $TRACING/events/ipoib_rs/enable 1
+	[[ -d $TRACING/events ]] || mount -t tracefs tracefs "$TRACING"
+	put_for_now "$TRACING/events/ipoib_rs/enable" 1
 	link_flap h1
 	defer set_mode datagram h1
 	set_mode connected h1

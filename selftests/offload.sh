@@ -52,8 +52,8 @@ carries()
 	local address
 
 	address=$(address_of "$3" "$2")
-	"$TRAFFIC" tcp "$1" "$2" "$address" $BYTES
-	"$TRAFFIC" sendfile "$1" "$2" "$address" $BYTES
+	"$TRAFFIC" tcp "$1" "$2" "$address" "$BYTES"
+	"$TRAFFIC" sendfile "$1" "$2" "$address" "$BYTES"
 	"$TRAFFIC" gso "$1" "$2" "$address" 1996 32
 	"$TRAFFIC" gso "$1" "$2" "$address" 333 64
 }
@@ -102,7 +102,7 @@ corruption_is_caught()
 	errors=$(checksum_errors "$2") address=$(address_of "$3" "$2")
 	defer fault_clear h1
 	fault_corrupt h1 all 1
-	"$TRAFFIC" tcp h1 "$2" "$address" $BYTES
+	"$TRAFFIC" tcp h1 "$2" "$address" "$BYTES"
 	fault_corrupt h1 all 1
 	"$TRAFFIC" flood h1 "$address" 1000 1
 	wait_for has_checksum_errors "$2" $((errors + 2))
@@ -138,12 +138,12 @@ rings_change_under_traffic()
 	flood_between h1 h4
 	for size in 64 512; do
 		fabric_counter h1 recv_wrs posted
-		on h1 ethtool -G ib0 rx $size tx $size
+		on h1 ethtool -G ib0 rx "$size" tx "$size"
 		shows h1 -g "Current*RX: $size *TX: $size "
 		wait_for has_carrier h1
 		wait_for hca_count_reaches h1 recv_wrs $((posted + size))
 		expect_eq "$(link_get h1 address)" "$address" "the link address"
-		"$TRAFFIC" tcp h1 h4 "${NET4}4" $BYTES
+		"$TRAFFIC" tcp h1 h4 "${NET4}4" "$BYTES"
 	done
 	expect_error "at least" on h1 ethtool -G ib0 tx 1
 	expect_error "exceeds maximum" on h1 ethtool -G ib0 rx 100000
@@ -182,7 +182,7 @@ static_moderation_delays_events()
 # Sends more traffic, and tells whether the CQ of h2 has been set that many times.
 adapts()
 {
-	"$TRAFFIC" tcp h4 h2 "${NET4}2" $BYTES && hca_count_reaches h2 cq_modifies "$1"
+	"$TRAFFIC" tcp h4 h2 "${NET4}2" "$BYTES" && hca_count_reaches h2 cq_modifies "$1"
 }
 
 adaptive_moderation_reaches_the_cq()
@@ -206,14 +206,14 @@ sockets_can_busy_poll()
 	use_mode datagram h2 h4
 	moderate 20000 1000
 	put_for_now /proc/sys/net/core/busy_read 50000
-	"$TRAFFIC" tcp h4 h2 "${NET4}2" $BYTES
+	"$TRAFFIC" tcp h4 h2 "${NET4}2" "$BYTES"
 	expect "$(statistic h2 TcpExtBusyPollRxPackets) > 0" "packets found by busy polling"
 	put /proc/sys/net/core/busy_read 0
 	pings_at 4 h4 h2 100
 }
 
 # Prints how often a thread has gone to sleep.
-sleeps() { [[ $(<"/proc/$1/status") =~ $'\n'voluntary_ctxt_switches:.([0-9]+) ]] && echo "${BASH_REMATCH[1]}"; }
+sleeps() { awk '/^voluntary_ctxt_switches/ { print $2 }' "/proc/$1/status"; }
 
 has_slept() { (($(sleeps "$1") > $2)); }
 

@@ -86,6 +86,16 @@ _run_deferred()
 	return $_status
 }
 
+# scoped COMMAND...: what the command defers is done when it returns.
+scoped()
+{
+	(
+		_deferred=()
+		trap '_run_deferred || exit $KSFT_FAIL' EXIT
+		"$@"
+	)
+}
+
 # Prints one result line. What the case printed is shown only if it failed.
 _report()
 {

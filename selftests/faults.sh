@@ -1,0 +1,28 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Each fault of the catalogue, alone: it strikes, it ends, and traffic comes back unaided.
+
+# shellcheck source=selftests/lib/faults.sh
+. "${0%/*}/lib/faults.sh"
+
+setup()
+{
+	quick_stack
+	hosts_up h1 h2
+}
+
+recovers_from()
+{
+	defer link_up h1
+	defer mend h1
+	scoped strike "$1"
+	mend h1
+	healthy h1 h2
+	link_is h1 mode datagram || wait_for connected_both_ways h1 h2
+}
+
+for fault in "${FAULTS[@]}"; do
+	add_case "$fault" recovers_from "$fault"
+done
+run_cases "$@"
