@@ -7,7 +7,8 @@ DRIVER ?= ours
 MO ?= $(CURDIR)/build/kdir
 
 .DEFAULT_GOAL := $(if $(KDIR),modules,help)
-.PHONY: help modules demo bench shell test test-full lint clean
+.PHONY: help modules demo bench shell test test-full soak lint clean
+.PHONY: deb install uninstall doc rust-analyzer
 
 help:
 	@echo 'make demo        two hosts on a software fabric, in QEMU'
@@ -15,9 +16,15 @@ help:
 	@echo 'make test        linters, host tests, and selftests on both kernels'
 	@echo 'make test-full   the same and the slow selftests'
 	@echo 'make bench       both drivers side by side, by instruction count [BENCH=--help]'
+	@echo 'make soak        random faults and commands under traffic [MINUTES=30] [SEED=N] [KERNEL=stock]'
 	@echo 'make lint        rustfmt, Clippy and ShellCheck'
 	@echo "make modules     the modules for the guest's kernel, in build/stock [KERNEL=debug]"
 	@echo 'make KDIR=DIR    the modules for a prepared kernel tree, in build/kdir [MO=DIR] [LLVM=1]'
+	@echo 'make deb         Debian packages, in build/deb [MODULE=FILE]'
+	@echo 'make install     install them on this machine [SWITCH=1] [RELEASE=NAME] [DESTDIR=DIR]'
+	@echo 'make uninstall   remove them'
+	@echo 'make doc         the rustdoc of the library crates, in build/doc'
+	@echo 'make rust-analyzer  rust-project.json, for an editor'
 	@echo 'make clean       remove build/; the cache stays'
 	@echo
 	@echo 'scripts/vm --help shows how to run a script or one test in the guest.'
@@ -45,8 +52,24 @@ test-full:
 bench:
 	@scripts/bench/run $(BENCH)
 
+soak: KERNEL = debug
+soak:
+	@scripts/soak $(KERNEL) $(or $(MINUTES),30) $(SEED)
+
 lint:
 	@scripts/lint
+
+doc rust-analyzer:
+	@scripts/$@
+
+deb:
+	@scripts/deb $(MODULE)
+
+install:
+	@packaging/install
+
+uninstall:
+	@packaging/install --remove
 
 clean:
 	rm -rf build

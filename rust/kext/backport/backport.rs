@@ -17,6 +17,17 @@ pub mod interrupt {
 pub mod sync {
     pub use crate::irq_lock::{SpinLockIrq, SpinLockIrqBackend};
     pub use kernel::sync::*;
+
+    /// Read-copy update.
+    pub mod rcu {
+        pub use kernel::sync::rcu::*;
+
+        /// Waits for a grace period. May sleep.
+        pub fn synchronize_rcu() {
+            // SAFETY: It has no precondition but a context that may sleep.
+            unsafe { kernel::bindings::synchronize_rcu() }
+        }
+    }
 }
 
 /// The prelude.
@@ -35,7 +46,7 @@ pub mod prelude {
     }
 
     errors!(ECONNRESET EDESTADDRREQ ENAMETOOLONG ENETDOWN ENETRESET);
-    errors!(ENOBUFS ENOTUNIQ EOPNOTSUPP EPROTO);
+    errors!(ENOBUFS ENOTCONN ENOTUNIQ EOPNOTSUPP EPROTO);
 }
 
 /// Names the value of `enum hrtimer_restart`, which 7.2 binds as an integer.
