@@ -85,9 +85,10 @@ guid_not_in_the_table()
 	local address
 
 	ours_only
-	address=$(link_get h1 address)
-	on h1 ip link add link ib0 name child address "${address%:*}:ee" up type ipoib
+	on h1 ip link add link ib0 name child type ipoib
 	defer on h1 ip link del child
+	address=$(<"$SYSFS/h1/class/net/child/address")
+	on h1 ip link set child address "${address%:*}:ee" up
 	address=$(port_guid h1)
 	explains child no-guid "GUID ${address%??}ee is not in the port's table" "this GUID"
 }

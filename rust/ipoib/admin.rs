@@ -12,6 +12,7 @@ mod sysfs;
 use crate::{
     control::{self, event},
     interface::{link_address, Interface},
+    settings::Choice,
     upkeep,
 };
 use kernel::prelude::*;
@@ -33,7 +34,7 @@ pub(crate) fn set_address(
         return Err(EINVAL);
     }
     let apply = |dev: &Device<Interface>| {
-        dev.settings.lock().guid = Some(guid);
+        dev.settings.lock().guid = Choice::Fixed(guid);
         control::run_now(dev, event::SURVEY);
         upkeep::show_identity(dev, rtnl);
     };

@@ -18,7 +18,7 @@ mod peers;
 mod queues;
 mod status;
 
-use crate::{counters::Counter, interface::Interface, params};
+use crate::{counters::Counter, interface::Interface, params, settings::Choice};
 use diagnosis::Diagnosis;
 use fabric::Fabric;
 use kernel::{
@@ -129,6 +129,21 @@ pub(crate) fn open(dev: &Device<Interface>, rtnl: &Rtnl) -> Result {
     Ok(())
 }
 
+/// Goes back to the port's GUID, unless the administrator insists on another.
+fn give_up_guid(pass: &Pass<'_>) -> bool {
+    let mut settings = pass.dev.settings.lock();
+    let Choice::Proposed(guid) = settings.guid else {
+        return false;
+    };
+    settings.guid = Choice::Default;
+    drop(settings);
+    pass.dev.log(
+        Level::Info,
+        format_args!("GUID {guid} is not in the port's table; using the port's own"),
+    );
+    true
+}
+
 pub(crate) fn close(dev: &Device<Interface>, _: &Rtnl) {
     with(dev, Control::shut);
 }
@@ -219,13 +234,17 @@ impl Control {
         let (dev, port) = (pass.dev, &pass.dev.port.verbs);
         let state = port.state()?;
         let default = Gid::from_bytes(port.default_gid()?);
-        let gid = default.with_guid(pass.settings.guid.unwrap_or(default.guid()));
+        let open = self.link != Link::Closed;
+        let mut gid = pass.settings.guid.gid(default);
+        let mut has_gid = gid == default || port.has_gid(gid.to_bytes());
+        if open && state.active && !has_gid && give_up_guid(pass) {
+            (gid, has_gid) = (default, true);
+        }
         // A parent follows the table's first entry, and a child its own key.
         let pkey = match dev.parent() {
             None => PKey::new(port.default_pkey()?),
             Some(_) => pass.settings.found.pkey,
         };
-        let open = self.link != Link::Closed;
         let rate = match (open && state.active).then(|| port.port_info()) {
             Some(Ok(info)) => Rate::from_port_info(&info),
             _ => Rate::from_verbs(state.speed, state.width),
@@ -235,7 +254,6 @@ impl Control {
         });
 
         let index = port.find_pkey(pkey.get()).filter(|_| pkey.is_valid());
-        let has_gid = gid == default || port.has_gid(gid.to_bytes());
         let endpoint = Endpoint {
             lid: Lid(state.lid),
             gid,

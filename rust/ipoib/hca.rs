@@ -5,6 +5,7 @@
 use crate::{
     control::event,
     interface::{Interface, Origin},
+    settings::Choice,
     Shared,
 };
 use kernel::{
@@ -170,7 +171,15 @@ impl Served {
         let place = self.port.verbs.device().placement();
         let blank = Blank::new(&shared.family, &rtnl, c"ib%d", Some(&place))?;
         let pkey = PKey::new(self.port.verbs.default_pkey()?);
-        Interface::create(&self.port, &rtnl, blank, Origin::Port, pkey, None).map(drop)
+        Interface::create(
+            &self.port,
+            &rtnl,
+            blank,
+            Origin::Port,
+            pkey,
+            Choice::Default,
+        )
+        .map(drop)
     }
 }
 

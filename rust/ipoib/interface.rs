@@ -9,7 +9,7 @@ use crate::{
     hca::{Member, Port},
     params,
     rx::{self, Rx},
-    settings::{Identity, Settings, Tie},
+    settings::{Choice, Identity, Settings, Tie},
     tx::{self, Tx},
 };
 use kernel::{
@@ -29,7 +29,7 @@ use net::{
     Blank, Device, Driver, Features, Profile, Ref, Rtnl, Setup, Statistics,
 };
 use proto::{
-    address::{Destination, Gid, Guid, LinkAddress, PKey, Qpn},
+    address::{Destination, Gid, LinkAddress, PKey, Qpn},
     diagnosis::Cause,
     frame::{EtherType, LinkHeader, LINK_HEADER_LEN, MAX_MTU},
     rate::Rate,
@@ -90,7 +90,7 @@ impl Interface {
         blank: Blank<'_, Self>,
         origin: Origin,
         pkey: PKey,
-        guid: Option<Guid>,
+        guid: Choice,
     ) -> Result<Ref<Self>> {
         let limits = &port.limits;
         let most = limits.queue_depth.min(limits.completions / 2);
@@ -118,7 +118,7 @@ impl Interface {
 
         let gid = Gid::from_bytes(port.verbs.default_gid()?);
         let identity = Identity {
-            gid: gid.with_guid(guid.unwrap_or(gid.guid())),
+            gid: guid.gid(gid),
             pkey,
             group_mtu: port.mtu,
         };

@@ -32,6 +32,27 @@ pub(crate) enum Tie {
     Doomed,
 }
 
+/// Which GUID goes in the link address.
+#[derive(Clone, Copy)]
+pub(crate) enum Choice {
+    /// The port's own.
+    Default,
+    /// It came with the request for a new link, and is given up if the active port lacks it:
+    /// systemd-networkd invents one for every child.
+    Proposed(Guid),
+    /// The administrator set it, so the link waits until the port has it.
+    Fixed(Guid),
+}
+
+impl Choice {
+    pub(crate) fn gid(self, default: Gid) -> Gid {
+        match self {
+            Self::Default => default,
+            Self::Proposed(guid) | Self::Fixed(guid) => default.with_guid(guid),
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Settings {
     pub(crate) mode: Mode,
@@ -39,8 +60,7 @@ pub(crate) struct Settings {
     pub(crate) umcast: bool,
     /// The administrator's limit on the MTU of datagram mode.
     pub(crate) datagram_mtu: u32,
-    /// The administrator's choice of GUID.
-    pub(crate) guid: Option<Guid>,
+    pub(crate) guid: Choice,
     pub(crate) rings: Rings,
     pub(crate) coalescing: Coalescing,
     pub(crate) tie: Tie,

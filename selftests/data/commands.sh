@@ -242,10 +242,13 @@ addresses()
 		"link set ib2 address $(with_guid ib2 $guid)"
 	works show {ib2,c1}/{address,addr_assign_type}
 	works batch "link set ib2 address $(with_guid ib2 00:02:c9:03:00:00:01:02)" "link del c1" \
-		"link add link ib2 name c1 address 80:00:00:00:$PREFIX:$guid type ipoib" "link set ib2 up"
-	works soon is_up ib2
-	works soon file_is c1/carrier 0
+		"link add link ib2 name c1 address 80:00:00:00:$PREFIX:$guid type ipoib"
 	works show c1/address
+	works ip link set ib2 up
+	works soon is_up ib2
+	works soon file_is c1/flags 0x1003
+	[[ $driver == ib_ipoib ]] || soon is_up c1 || :
+	differs '*carrier=0*:77:77' '*carrier=1*:01:02' show c1/{carrier,address}
 	works batch "link del c1" "link set ib2 down"
 }
 

@@ -3,7 +3,10 @@
 //! `ip link add ... type ipoib` and `ip link set ... type ipoib`.
 
 use super::{mode, set_umcast};
-use crate::interface::{Interface, Origin};
+use crate::{
+    interface::{Interface, Origin},
+    settings::Choice,
+};
 use kernel::prelude::*;
 use net::{
     link::{Link, Refusal, Request},
@@ -63,7 +66,7 @@ impl Link for Interface {
         let guid = if guid.0 == 0 {
             inherited.guid
         } else {
-            Some(guid)
+            Choice::Proposed(guid)
         };
         let origin = Origin::Netlink(parent.hold());
         let dev =
