@@ -46,7 +46,9 @@ child_asks_for_eight_queues()
 
 	pod_add h13 "link add link ib0 name net1 netns h13 numtxqueues 8 numrxqueues 8 type ipoib"
 	queues=("$SYSFS"/h13/class/net/net1/queues/*)
-	expect_eq "${queues[*]##*/}" "rx-0 tx-0" queues
+	queues=("${queues[@]##*/}")
+	# A kernel without CONFIG_RPS shows no receive queue.
+	[[ ${queues[*]} == tx-0 ]] || expect_eq "${queues[*]}" "rx-0 tx-0" queues
 	for ((cpu = $(nproc) - 1; cpu >= 0; cpu--)); do
 		taskset -c "$cpu" "$TRAFFIC" tcp h13 h2 10.1.0.2 200000
 	done

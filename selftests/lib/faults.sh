@@ -91,7 +91,9 @@ strike()
 {
 	local during=${FAULT_DURING[$1]} sign=${FAULT_SIGN[$1]} before
 
-	if [[ $during == connect* ]]; then set_mode connected h1 h2; else set_mode datagram h1 h2; fi
+	# This also ends the back-off of connections that earlier faults broke.
+	set_mode datagram h1 h2
+	[[ $during != connect* ]] || set_mode connected h1 h2
 	flood_between h1 h2
 	[[ $during != connected ]] || wait_for connected_both_ways h1 h2
 	[[ $during == datagram || $during == connected ]] || link_down h1
