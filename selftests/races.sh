@@ -120,19 +120,37 @@ on_each_cpu()
 	done
 }
 
+sprayed_groups_joined()
+{
+	on h1 "$HELPERS/ipoibstat" --json ib0 |
+		jq -e '[.[0].groups[] | select(.state == "joined" and (.gid | contains(":f10:")))][19]'
+}
+
+sprayed_groups_left()
+{
+	local all
+
+	all=$(memberships h1) && [[ $all != *ff12401bffff0000000000000f10* ]]
+}
+
 sends_to_new_groups_during_port_events()
 {
 	local n
 
+	[[ -x $HELPERS/ipoibstat ]] || skip "needs ipoibstat"
 	keep reregister
 	for ((n = $(repeats 2); n; n--)); do
 		on_each_cpu spray h1 groups 20
 		link_flap h1
 	done
-	on_each_cpu spray h1 groups 20
 	enough
+	# At a reregistration ib_core forgets its memberships, but this SA has kept them.
+	# A group that is not joined again is so never left.
+	link_flap h1
+	spray h1 groups 20
+	[[ $DRIVER != ipoib_rs ]] || wait_for sprayed_groups_joined
 	link_down h1
-	wait_for member_of_nothing h1
+	wait_for sprayed_groups_left
 	link_up h1
 	healthy h1 h2
 }
@@ -323,7 +341,7 @@ modprobe_is_killed()
 		driver_unload "$DRIVER"
 		modprobe "$DRIVER" &
 		# A sleep would mostly miss the module's initialisation.
-		until [[ -d /sys/module/$DRIVER || ! -e /proc/$! ]]; do pause 0.002; done
+		until [[ -d /sys/module/$DRIVER ]] || has_exited $!; do pause 0.002; done
 		pause "0.00$((n % 3 * 4))"
 		try kill -KILL $!
 		wait $! || :
@@ -332,8 +350,10 @@ modprobe_is_killed()
 	healthy h1 h2
 }
 
-add_cases joins_and_leaves_during_reregistration down_right_after_up join_reply_arrives_during_down \
-	one_unanswered_join_holds_up_no_other sends_to_new_groups_during_port_events \
+# These come first: they need an SA that holds no membership from before a reregistration.
+add_cases join_reply_arrives_during_down one_unanswered_join_holds_up_no_other
+add_cases joins_and_leaves_during_reregistration down_right_after_up \
+	sends_to_new_groups_during_port_events \
 	one_query_for_all_cpus mode_changes_and_flushes_with_many_peers connecting_reads_no_pkey_table \
 	children_during_port_and_pkey_changes
 add_case sysfs_writes_during_unload sysfs_writes_during reload_driver

@@ -63,6 +63,14 @@ file_is()
 	read -r _value 2>/dev/null <"$1" && [[ $_value == "$2" ]]
 }
 
+# has_exited PID: bash can leave its child a zombie until it next waits.
+has_exited()
+{
+	local _stat
+
+	! read -r _stat 2>/dev/null <"/proc/$1/stat" || [[ $_stat == *") Z "* ]]
+}
+
 # spawn PROGRAM...: runs in the background until clean-up or "stop"; its process id is in $!.
 spawn()
 {

@@ -204,7 +204,7 @@ allow_slab_faults()
 # the signal of timeout(1).
 ended()
 {
-	wait_for not test -e "/proc/$1"
+	wait_for has_exited "$1"
 	wait "$1"
 }
 
