@@ -78,14 +78,18 @@ failing_write()
 }
 
 # failing_in_workers COMMAND...: each of the kernel's workers fails its own Nth allocation.
+#
+# Those of high priority are spared. They allocate nothing for us, and if ib_umad loses an answer
+# in one of them, OpenSM waits for it for ever.
 failing_in_workers()
 {
-	local task name workers=()
+	local task stat workers=()
 
 	# Single pages are left to floods.sh: a connection's receive buffers are thousands of them.
 	put /sys/kernel/debug/fail_page_alloc/min-order 1
 	for task in /proc/[0-9]*; do
-		read -r name 2>/dev/null <"$task/comm" && [[ $name == kworker/[u0-9]* ]] &&
+		read -ra stat 2>/dev/null <"$task/stat" &&
+			[[ ${stat[1]} == \(kworker/[u0-9]* && ${stat[18]} == 0 ]] &&
 			put "$task/fail-nth" "$N" 2>/dev/null && workers+=("$task/fail-nth")
 	done
 	"$@"
