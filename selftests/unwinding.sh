@@ -121,6 +121,8 @@ works_afterwards()
 	defer link_up h1
 	closed
 	"$@"
+	# The stack deletes an IPv6 address whose route it cannot allocate at "up".
+	on h1 ip address replace "${NET6}1/64" dev ib0
 	link_up h1
 	healthy h1 h2
 }
