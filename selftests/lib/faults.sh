@@ -107,10 +107,13 @@ strike()
 	fi
 }
 
-# provoked COUNTER VALUE: a fragmented datagram makes a chain of sends.
+# provoked COUNTER VALUE
 provoked()
 {
 	"$TRAFFIC" flood h1 "${NET4}255" 2000 4
+	hca_count_reaches h1 "$@" && return
+	# Only a segmented send is certain to make a chain. It may well not arrive.
+	[[ $1 != failed_verbs ]] || timeout 5 "$TRAFFIC" gso h1 h2 "${NET4}2" 1000 4 || :
 	hca_count_reaches h1 "$@"
 }
 
