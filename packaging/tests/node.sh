@@ -60,7 +60,7 @@ stock_when_ours_is_refused()
 {
 	modprobe softib
 	put /sys/kernel/security/lockdown integrity
-	expect_error rejected modprobe ipoib_rs
+	expect_error 'Operation not permitted' modprobe ipoib_rs
 	carries_traffic ib_ipoib
 }
 
