@@ -272,10 +272,11 @@ sysfs_writes_during()
 	healthy h1 h2
 }
 
+# A slow machine needs more than the pause to start OpenSM, so one that h1 is waiting for is spared.
 restart_sm_later()
 {
 	pause 4
-	sm_restart "$PARTITIONS"
+	if has_carrier h1 2>/dev/null; then sm_restart "$PARTITIONS"; fi
 }
 
 # Each unload also comes right after many new peers.

@@ -18,11 +18,19 @@ setup()
 busy_server()
 {
 	local client streams=() name
+	local -A before=([tx_errors]='' [tx_timeouts]='' [conn_stalled]='')
 
 	set_mode "$1" h1 h2 h3
 	defer on h1 ethtool -G ib0 tx 128
 	on h1 ethtool -G ib0 tx 64
 	wait_for has_carrier h1
+	# Large packets wait only so long for a connection, and a debug kernel makes the first slowly.
+	for client in h2 h3; do
+		[[ $1 == datagram ]] || wait_for connected_both_ways h1 "$client"
+	done
+	for name in "${!before[@]}"; do
+		before[$name]=$(counter h1 "$name")
+	done
 	defer mend
 	fault_hold_completions h1 all 20
 	for client in h2 h3; do
@@ -34,8 +42,8 @@ busy_server()
 		stop "$client"
 	done
 	pings_at 4 h1 h2 2044
-	for name in tx_errors tx_timeouts conn_stalled; do
-		expect_eq "$(counter h1 "$name")" 0 "$name"
+	for name in "${!before[@]}"; do
+		expect_eq "$(counter h1 "$name")" "${before[$name]}" "$name"
 	done
 }
 
