@@ -146,6 +146,7 @@ rings_change_under_traffic()
 		"$TRAFFIC" tcp h1 h4 "${NET4}4" "$BYTES"
 	done
 	expect_error "at least" on h1 ethtool -G ib0 tx 1
+	expect_error "at least" on h1 ethtool -G ib0 rx 15
 	expect_error "exceeds maximum" on h1 ethtool -G ib0 rx 100000
 	shows h1 -g "Current*RX: 512 *TX: 512 "
 }

@@ -35,10 +35,13 @@ impl Ethtool for Interface {
     }
 
     fn set_rings(dev: &Device<Self>, rtnl: &Rtnl, rings: Rings) -> Result<(), Refusal> {
-        if rings.rx < 2 || rings.tx < tx::MAX_SEGMENTS.into() {
+        // Fewer lose so much of a burst that TCP backs off for seconds. The module parameter, which
+        // follows `ib_ipoib`, may have set fewer all the same.
+        let least_rx = dev.settings().rings.rx.min(16);
+        if rings.rx < least_rx || rings.tx < tx::MAX_SEGMENTS.into() {
             return Err(Refusal(
                 EINVAL,
-                c"The rings need at least 2 receives and 64 sends",
+                c"The rings need at least 16 receives and 64 sends",
             ));
         }
         let old = core::mem::replace(&mut dev.settings.lock().rings, rings);
