@@ -6,7 +6,7 @@ use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
 };
-use kext::sync::SpinLockBh;
+use kext::sync::{SpinLockBh, Word};
 use net::{Name, Statistics};
 
 macro_rules! counters {
@@ -58,9 +58,30 @@ counters! {
     ConnMalformed "conn_malformed",
 }
 
-/// The data path adds to these once for a batch of packets.
+/// What was carried in one direction. That direction's lock is held for each addition, so a packet
+/// costs no locked instruction.
+#[derive(Default)]
+pub(crate) struct Traffic {
+    packets: Word,
+    bytes: Word,
+    connected: Word,
+}
+
+impl Traffic {
+    /// Of the `packets`, `connected` went on connections.
+    #[inline]
+    pub(crate) fn add(&self, packets: u32, bytes: u32, connected: u32) {
+        self.packets.add(packets);
+        self.bytes.add(bytes);
+        self.connected.add(connected);
+    }
+}
+
 #[pin_data]
 pub(crate) struct Counters {
+    pub(crate) received: Traffic,
+    pub(crate) sent: Traffic,
+    /// The rest, which anyone may add to.
     values: [Atomic<u64>; ALL.len()],
     /// The interface's name, for tracing drops where the device is not at hand.
     #[pin]
@@ -90,6 +111,8 @@ pub(crate) fn drops(counters: &Counters) -> impl Iterator<Item = (&'static str, 
 impl Counters {
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
+            received: Traffic::default(),
+            sent: Traffic::default(),
             values: core::array::from_fn(|_| Atomic::new(0)),
             name <- kext::new_spinlock_bh!(Name::default()),
         })
@@ -119,6 +142,12 @@ impl Counters {
         use Counter::*;
 
         let parts: &[Counter] = match counter {
+            RxPackets => return self.received.packets.get(),
+            RxBytes => return self.received.bytes.get(),
+            RxConnected => return self.received.connected.get(),
+            TxPackets => return self.sent.packets.get(),
+            TxBytes => return self.sent.bytes.get(),
+            TxConnected => return self.sent.connected.get(),
             TxErrors => &[TxOversize, TxMapFailed, TxFailed],
             RxDropped => &[RxRunt, RxOversize, RxNoMemory],
             TxDropped => &[

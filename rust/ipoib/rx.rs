@@ -28,7 +28,8 @@ use rdma::{
 const ROUNDS: usize = 8;
 /// The bytes of returned pages that a pool keeps, about what a busy TCP socket holds.
 const SPARE_BYTES: u32 = 4 << 20;
-/// The pages of a connection's buffer. The allocator does not count this order as costly.
+/// The pages of a connection's buffer. The allocator does not count this order as costly, and a
+/// 9000-byte packet fills over half of one, so it is not copied.
 const LARGE_PAGE: usize = 16 << 10;
 
 /// A datagram's headers land apart, so that even the largest payload fits one 4 KiB page.
@@ -218,24 +219,31 @@ impl Connected {
         if tag < tag::CHANNELS {
             return batch.sent(completion);
         }
-        // The buffer of a connection that is gone must still return to the shared queue.
-        let mut gone = Sender::default();
-        let sender = self.senders.get_mut(&completion.qp()).unwrap_or(&mut gone);
+        let Some(sender) = self.senders.get_mut(&completion.qp()) else {
+            return self.orphan(batch, completion);
+        };
         if tag == tag::MARKER {
             sender.drained = true;
             return batch.dev.waker.wake();
         }
         let mut failed = completion.status() != Status::Success;
-        if let Some(ring) = &mut sender.ring {
-            failed &= ring.owns(&completion);
+        let has_own = sender.ring.is_some();
+        if let Some(ring) = sender.ring.as_mut().or(self.shared.as_mut()) {
+            failed = failed && (!has_own || ring.owns(&completion));
             batch.connected(ring, self.mtu, completion);
-            failed |= ring.top_up().is_err();
-        } else if let Some(ring) = &mut self.shared {
-            batch.connected(ring, self.mtu, completion);
+            failed |= has_own && ring.top_up().is_err();
         }
         sender.active = true;
         if failed && !core::mem::replace(&mut sender.failed, true) {
             batch.dev.waker.wake();
+        }
+    }
+
+    /// The buffer of a connection that is gone must still return to the shared queue.
+    #[cold]
+    fn orphan(&mut self, batch: &mut Batch<'_, '_>, completion: Completion<'_>) {
+        if let Some(ring) = self.shared.as_mut().filter(|ring| ring.owns(&completion)) {
+            batch.connected(ring, self.mtu, completion);
         }
     }
 }

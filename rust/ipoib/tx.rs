@@ -320,9 +320,9 @@ impl Tx {
     #[inline]
     pub(crate) fn settle(&mut self, dev: &Interface, queue: &Queue) {
         let tally = core::mem::take(&mut self.tally);
-        dev.counters.add(Counter::TxPackets, tally.packets);
-        dev.counters.add(Counter::TxBytes, tally.bytes);
-        dev.counters.add(Counter::TxConnected, tally.connected);
+        dev.counters
+            .sent
+            .add(tally.packets, tally.bytes, tally.connected);
         if let (packets @ 1.., bytes) = tally.limited {
             queue.completed(packets, bytes);
         }

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A spinlock shared with softirqs, and events that need no memory to post.
+//! A spinlock shared with softirqs, events that need no memory to post, and shared words.
 
+use core::cell::UnsafeCell;
 use kernel::{
     bindings,
     prelude::*,
@@ -47,6 +48,37 @@ impl Pending {
 impl Default for Pending {
     fn default() -> Self {
         Self::new()
+    }
+}
+
+/// A number that is read and written whole and in no order, as by `READ_ONCE` and `WRITE_ONCE`.
+///
+/// A relaxed [`Atomic`] does the same, but through a call of a C helper each time.
+#[derive(Default)]
+pub struct Word(UnsafeCell<u64>);
+
+// SAFETY: Every access is volatile and aligned, so under the kernel's memory model none races.
+unsafe impl Sync for Word {}
+
+impl Word {
+    /// Reads it.
+    #[inline]
+    pub fn get(&self) -> u64 {
+        // SAFETY: The cell is live.
+        unsafe { self.0.get().read_volatile() }
+    }
+
+    /// Writes it.
+    #[inline]
+    pub fn set(&self, value: u64) {
+        // SAFETY: The cell is live.
+        unsafe { self.0.get().write_volatile(value) }
+    }
+
+    /// Adds to it, and wraps. Writers must take turns, or an addition may be lost.
+    #[inline]
+    pub fn add(&self, amount: u32) {
+        self.set(self.get().wrapping_add(amount.into()));
     }
 }
 
@@ -96,6 +128,7 @@ unsafe impl Backend for SpinLockBhBackend {
         unsafe { sys::spin_unlock_bh(ptr.cast()) }
     }
 
+    #[inline]
     unsafe fn assert_is_held(ptr: *mut Self::State) {
         // SAFETY: Both backends have the same state and the same requirements.
         unsafe { SpinLockBackend::assert_is_held(ptr) }

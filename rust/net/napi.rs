@@ -175,7 +175,8 @@ impl<'a> Poll<'a> {
 
     /// Hands a packet to the stack. One that lacks the device's link header is dropped.
     ///
-    /// A `lone` one has nothing to merge with, and skips GRO unless it would overtake a packet.
+    /// A `lone` one has nothing to merge with, nor has one of over half the most that GRO makes.
+    /// Those skip GRO, unless they would overtake a packet.
     #[inline(always)]
     pub fn receive(&mut self, mut skb: Skb, arrival: crate::skb::Arrival, lone: bool) {
         let napi = self.0.napi.get();
@@ -185,8 +186,13 @@ impl<'a> Poll<'a> {
             if !skb.arrive((*napi).dev, arrival) {
                 return;
             }
-            let skb = skb.into_raw();
-            if lone && (*napi).gro.bitmask == 0 && (*napi).gro.rx_count == 0 {
+            let large = || {
+                let dev = (*napi).dev;
+                let most = (&raw const (*dev).gro_max_size).read_volatile();
+                skb.len() > most.max((&raw const (*dev).gro_ipv4_max_size).read_volatile()) / 2
+            };
+            let (alone, skb) = (lone || large(), skb.into_raw());
+            if alone && (*napi).gro.bitmask == 0 && (*napi).gro.rx_count == 0 {
                 sys::skb_mark_napi_id(skb, napi);
                 sys::netif_receive_skb(skb);
             } else {

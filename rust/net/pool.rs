@@ -63,18 +63,25 @@ impl CopyPool {
         Pool::new(target, PAGE_SIZE, spare).map(Self)
     }
 
-    /// An empty packet with room for `len` bytes. Its head is recycled, so it is not cleared as
-    /// one from the slab allocator may be.
-    #[inline]
-    pub fn packet(&mut self, _: &mut Poll<'_>, len: u16) -> Option<Skb> {
+    /// A packet of `header` and `payload`, in a head with room for `room` bytes. The head is
+    /// recycled, so it is not cleared as one from the slab allocator may be.
+    #[inline(always)]
+    pub fn packet(
+        &mut self,
+        _: &mut Poll<'_>,
+        room: u16,
+        header: &[u8],
+        payload: &[u8],
+    ) -> Option<Skb> {
         const HEADROOM: u32 = 64;
 
-        let size = (HEADROOM + u32::from(len)).next_multiple_of(sys::SYS_SMP_CACHE_BYTES)
+        let len = header.len().wrapping_add(payload.len());
+        let size = (HEADROOM + u32::from(room)).next_multiple_of(sys::SYS_SMP_CACHE_BYTES)
             + sys::SYS_SKB_SHARED_SIZE;
-        (size <= self.0.size).then_some(())?;
+        (size <= PAGE_SIZE as u32 && len <= room.into()).then_some(())?;
         let (flags, mut offset) = (bindings::GFP_ATOMIC | FLAGS, 0);
         // SAFETY: `&mut self` makes us the only allocator, and we are in a poll. The packet takes
-        // over our share of the page, which is `size` bytes at `offset`.
+        // over our share of the page, which is `size` bytes at `offset`, and both slices fit.
         unsafe {
             let page = sys::page_pool_alloc_frag(self.0.raw, &mut offset, size, flags);
             let page = NonNull::new(page)?.as_ptr();
@@ -84,8 +91,11 @@ impl CopyPool {
                 return None;
             };
             sys::skb_mark_for_recycle(skb);
-            skb.data = skb.data.add(HEADROOM as usize);
-            skb.tail += HEADROOM;
+            let data = head.cast::<u8>().add(HEADROOM as usize);
+            (skb.data, skb.len, skb.tail) = (data, len as u32, HEADROOM + len as u32);
+            data.copy_from_nonoverlapping(header.as_ptr(), header.len());
+            data.add(header.len())
+                .copy_from_nonoverlapping(payload.as_ptr(), payload.len());
             Some(Skb::from_raw(skb))
         }
     }

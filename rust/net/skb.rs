@@ -168,13 +168,18 @@ impl Skb {
     }
 
     /// Copies all from `offset` on, finishes the checksum in the copy, and returns its length.
-    #[inline]
+    #[inline(always)]
     pub fn copy_finished(&self, offset: u32, to: &mut [u8]) -> Option<usize> {
         let to = to.get_mut(..self.len().checked_sub(offset)? as usize)?;
-        let (place, len) = (to.as_mut_ptr().cast(), to.len() as c_int);
-        // SAFETY: The packet is live, and `to` has `len` bytes.
-        if unsafe { sys::skb_copy_bits(self.as_raw(), offset as c_int, place, len) } != 0 {
-            return None;
+        match self.head().get(offset as usize..) {
+            Some(all) if all.len() == to.len() => to.copy_from_slice(all),
+            _ => {
+                let (place, len) = (to.as_mut_ptr().cast(), to.len() as c_int);
+                // SAFETY: The packet is live, and `to` has `len` bytes.
+                let result =
+                    unsafe { sys::skb_copy_bits(self.as_raw(), offset as c_int, place, len) };
+                (result == 0).then_some(())?;
+            }
         }
         if let Some((start, field)) = self.unfinished_checksum() {
             let summed = to.get_mut(start.checked_sub(offset as usize)?..)?;
@@ -259,26 +264,8 @@ impl Skb {
         }
     }
 
-    /// Appends to the head of a packet that has no pages and no clone, if there is room.
-    #[inline(always)]
-    pub fn append(&mut self, bytes: &[u8]) -> Result {
-        // SAFETY: The packet is ours, and the checks keep the write within its own tail room.
-        unsafe {
-            let skb = &mut *self.as_raw();
-            if skb.data_len != 0 || skb.cloned() != 0 || bytes.len() > (skb.end - skb.tail) as usize
-            {
-                return Err(ENOSPC);
-            }
-            let tail = skb.head.add(skb.tail as usize);
-            tail.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-            skb.tail += bytes.len() as u32;
-            skb.len += bytes.len() as u32;
-        }
-        Ok(())
-    }
-
     /// Appends the bytes from `start` to `end` of a page, which is recycled with the packet.
-    #[inline]
+    #[inline(always)]
     pub fn append_page(&mut self, page: Page, start: u32, end: u32) -> Result {
         // SAFETY: The packet is ours and unshared, it has a free slot, the range is within the
         // page, and the packet takes over the page's reference.
@@ -342,7 +329,10 @@ unsafe impl Source for Skb {
         // SAFETY: The packet is live, and this much of it is at `data`.
         unsafe {
             let skb = self.as_raw();
-            core::slice::from_raw_parts((*skb).data, ((*skb).len - (*skb).data_len) as usize)
+            core::slice::from_raw_parts(
+                (*skb).data,
+                (*skb).len.wrapping_sub((*skb).data_len) as usize,
+            )
         }
     }
 

@@ -88,6 +88,7 @@ impl Gid {
     const SCOPE: u128 = 0xf << 112;
 
     /// Reads network byte order.
+    #[inline]
     pub const fn from_bytes(bytes: [u8; 16]) -> Self {
         Self(u128::from_be_bytes(bytes))
     }

@@ -5,31 +5,36 @@
 use crate::Device;
 use kernel::prelude::*;
 
-/// The size of one buffer: a whole cache line on any machine, so that neighbours do not share.
-pub(crate) const CELL: usize = 128;
-const CELLS_PER_BLOCK: usize = 32;
+const BLOCK: usize = 4096;
 
-type Block = [[u8; CELL]; CELLS_PER_BLOCK];
+type Block = [u8; BLOCK];
 
+/// Buffers of `CELL` bytes: whole cache lines on any machine, so that neighbours do not share.
+///
 /// # Invariants
 ///
 /// Each block came from `KBox::into_raw`, and is mapped for `device` at the address beside it.
-pub(crate) struct Arena {
+pub(crate) struct Arena<const CELL: usize> {
     blocks: KVec<(*mut Block, u64)>,
     direction: sys::dma_data_direction,
     device: Device,
 }
 
 // SAFETY: It owns its blocks.
-unsafe impl Send for Arena {}
+unsafe impl<const CELL: usize> Send for Arena<CELL> {}
 
-impl Arena {
+impl<const CELL: usize> Arena<CELL> {
+    const PER_BLOCK: usize = {
+        assert!(CELL % 128 == 0);
+        BLOCK / CELL
+    };
+
     pub(crate) fn new(
         device: &Device,
         cells: usize,
         direction: sys::dma_data_direction,
     ) -> Result<Self> {
-        let count = cells.div_ceil(CELLS_PER_BLOCK);
+        let count = cells.div_ceil(Self::PER_BLOCK);
         let mut this = Self {
             blocks: KVec::with_capacity(count, GFP_KERNEL)?,
             direction,
@@ -40,8 +45,7 @@ impl Arena {
             // SAFETY: The block is slab memory of that size, and is freed here if it is not kept.
             unsafe {
                 let raw = device.as_raw();
-                let address =
-                    sys::ib_dma_map_single(raw, block.cast(), size_of::<Block>(), direction);
+                let address = sys::ib_dma_map_single(raw, block.cast(), BLOCK, direction);
                 if sys::ib_dma_mapping_error(raw, address) != 0 {
                     drop(KBox::from_raw(block));
                     return Err(ENOMEM);
@@ -55,24 +59,19 @@ impl Arena {
     /// A buffer and its DMA address. The caller settles with the HCA who may touch it.
     #[inline]
     pub(crate) fn cell(&self, index: usize) -> Option<(*mut [u8; CELL], u64)> {
-        let (block, address) = *self.blocks.get(index / CELLS_PER_BLOCK)?;
-        let within = index % CELLS_PER_BLOCK;
+        let (block, address) = *self.blocks.get(index / Self::PER_BLOCK)?;
+        let within = index % Self::PER_BLOCK;
         let cell = block.cast::<[u8; CELL]>().wrapping_add(within);
         Some((cell, address.wrapping_add((within * CELL) as u64)))
     }
 }
 
-impl Drop for Arena {
+impl<const CELL: usize> Drop for Arena<CELL> {
     fn drop(&mut self) {
         for &(block, address) in &self.blocks {
             // SAFETY: By the invariant.
             unsafe {
-                sys::ib_dma_unmap_page(
-                    self.device.as_raw(),
-                    address,
-                    size_of::<Block>(),
-                    self.direction,
-                );
+                sys::ib_dma_unmap_page(self.device.as_raw(), address, BLOCK, self.direction);
                 drop(KBox::from_raw(block));
             }
         }

@@ -9,19 +9,19 @@ use kernel::{
     new_spinlock_irq,
     prelude::*,
     sync::{
-        atomic::{Atomic, AtomicFlag, Relaxed},
+        atomic::{Atomic, Relaxed},
         Arc, SpinLockIrq,
     },
 };
-use kext::sync::Waker;
+use kext::sync::{Waker, Word};
 
 #[pin_data]
 struct Handler {
     /// The waker of the one `Poller`, if there is one.
     #[pin]
     waker: SpinLockIrq<Option<Waker>>,
-    /// An event has been asked for and has not come, so the queue is as good as empty.
-    armed: AtomicFlag,
+    /// 1 while an event has been asked for and has not come: the queue is as good as empty.
+    armed: Word,
 }
 
 /// A completion queue. Its user must keep the work in flight within its size.
@@ -47,7 +47,7 @@ impl Cq {
 
         let handler = pin_init!(Handler {
             waker <- new_spinlock_irq!(None),
-            armed: AtomicFlag::new(false),
+            armed: Word::default(),
         });
         let handler = KBox::pin_init(handler, GFP_KERNEL)?;
         let context = core::ptr::from_ref(&*handler).cast_mut().cast();
@@ -86,7 +86,7 @@ impl Cq {
     unsafe extern "C" fn notify(_raw: *mut sys::ib_cq, context: *mut c_void) {
         // SAFETY: By the invariant.
         let handler = unsafe { &*context.cast::<Handler>() };
-        handler.armed.store(false, Relaxed);
+        handler.armed.set(0);
         if let Some(waker) = &*handler.waker.lock() {
             waker.wake();
         }
@@ -128,7 +128,7 @@ impl Poller {
             return Err(EBUSY);
         }
         *slot = Some(waker);
-        cq.handler.armed.store(false, Relaxed);
+        cq.handler.armed.set(0);
         let cq = cq.clone();
         Ok(Self { cq, batch })
     }
@@ -137,38 +137,36 @@ impl Poller {
     #[inline]
     pub fn poll(&mut self, limit: u32) -> impl ExactSizeIterator<Item = Completion<'_>> {
         let limit = limit.min(Self::BATCH);
-        let found = if self.cq.handler.armed.load(Relaxed) {
+        let found = if self.cq.handler.armed.get() != 0 {
             0
         } else {
             // SAFETY: The queue is live, and the batch has at least `limit` entries.
             unsafe { sys::ib_poll_cq(self.cq.raw, limit as c_int, self.batch.as_mut_ptr()) }
         };
-        self.batch
-            .iter()
-            .take(found.max(0) as usize)
-            .map(Completion)
+        let found = self.batch.get(..found.max(0) as usize);
+        found.unwrap_or_default().iter().map(Completion)
     }
 
     /// Asks for an event at the next completion. Returns whether to poll again regardless.
     #[inline]
     pub fn arm(&mut self) -> bool {
         let armed = &self.cq.handler.armed;
-        if armed.load(Relaxed) {
+        if armed.get() != 0 {
             return false;
         }
-        armed.store(true, Relaxed);
+        armed.set(1);
         let flags = sys::IB_CQ_NEXT_COMP | sys::IB_CQ_REPORT_MISSED_EVENTS;
         // SAFETY: The queue is live.
         let missed = unsafe { sys::ib_req_notify_cq(self.cq.raw, flags) };
         if missed != 0 {
-            armed.store(false, Relaxed);
+            armed.set(0);
         }
         missed > 0
     }
 
     /// Makes the next poll look even though no event came, in case one was lost.
     pub fn distrust(&mut self) {
-        self.cq.handler.armed.store(false, Relaxed);
+        self.cq.handler.armed.set(0);
     }
 }
 

@@ -3,7 +3,7 @@
 //! A receive ring: buffers of pool pages that stay mapped, and are posted in chains.
 
 use crate::{
-    arena::{Arena, CELL},
+    arena::Arena,
     cq::{Completion, RingId, Status},
     qp::{Qp, Size, Srq},
     Pd,
@@ -14,6 +14,8 @@ use kext::dma::Pool;
 
 /// The most requests in one post.
 const CHAIN: usize = 32;
+/// The room for [`Layout::head`].
+const HEAD: usize = 128;
 
 /// Where a ring's buffers are posted.
 pub enum Queue {
@@ -61,7 +63,7 @@ impl Layout {
 /// All that the HCA may write.
 struct Buffers<P: Pool> {
     pages: KVVec<P::Page>,
-    heads: Arena,
+    heads: Arena<HEAD>,
     // After the pages, which keep their mappings only while it exists.
     pool: P,
 }
@@ -80,6 +82,8 @@ pub struct RecvRing<P: Pool + 'static> {
     requests: KVVec<sys::ib_recv_wr>,
     pieces: KVVec<sys::ib_sge>,
     layout: Layout,
+    /// The bytes in a buffer's pages.
+    room: usize,
     queue: Queue,
     device: *mut sys::ib_device,
     id: RingId,
@@ -95,7 +99,7 @@ impl<P: Pool> RecvRing<P> {
     pub fn new(queue: Queue, mut pool: P, layout: Layout, depth: u16, tag: u16) -> Result<Self> {
         let (pd, size) = queue.describe();
         let (device, count) = (pd.device(), usize::from(depth));
-        let fits = layout.head <= CELL
+        let fits = layout.head <= HEAD
             && (1..=size.pieces as usize).contains(&layout.pages)
             && layout.page_size == pool.page_size()
             && layout.pieces() <= size.pieces
@@ -142,6 +146,7 @@ impl<P: Pool> RecvRing<P> {
             id,
             buffers: queue.enlist(KBox::new(Buffers { pages, heads, pool }, GFP_KERNEL)?)?,
             layout,
+            room: layout.pages * layout.page_size,
             device: device.as_raw(),
             queue,
             flushed: false,
@@ -153,14 +158,14 @@ impl<P: Pool> RecvRing<P> {
     /// Posts the idle buffers once they are a sixteenth of the ring, so that posts stay chains.
     #[inline]
     pub fn top_up(&mut self) -> Result {
-        if self.idle.len() * 16 < self.posted.len() {
+        if self.idle.len().wrapping_mul(16) < self.posted.len() {
             return Ok(());
         }
         self.refill()
     }
 
     /// Posts every idle buffer. After an error the rest stay idle, for the next call.
-    #[inline]
+    #[inline(never)]
     fn refill(&mut self) -> Result {
         while !self.idle.is_empty() && !self.flushed {
             self.post_chain()?;
@@ -215,28 +220,62 @@ impl<P: Pool> RecvRing<P> {
     pub fn complete(&mut self, completion: Completion<'_>) -> Option<Received<'_, P>> {
         let index = completion.index_in(self.id)?;
         core::mem::take(self.posted.get_mut(usize::from(index))?).then_some(())?;
-        let status = completion.status();
-        self.flushed |= status == Status::Flushed && matches!(self.queue, Queue::Own(_));
-        let room = self.layout.head + self.layout.pages * self.layout.page_size;
-        let len = if status == Status::Success {
-            room.min(completion.len() as usize)
-        } else {
-            0
+        if completion.status() != Status::Success {
+            self.flushed |=
+                completion.status() == Status::Flushed && matches!(self.queue, Queue::Own(_));
+            self.retire(index);
+            return None;
+        }
+        let len = completion.len() as usize;
+        let head = len.min(self.layout.head);
+        let contents = Contents {
+            index,
+            head,
+            place: usize::from(index).wrapping_mul(self.layout.pages),
+            left: (len - head).min(self.room),
         };
         let device = self.buffers.pool.target().as_raw();
-        let received = Received {
-            // SAFETY: The pool holds the device.
-            needs_sync: !device.is_null() && unsafe { sys::dma_dev_need_sync(device) },
-            head: len.min(self.layout.head),
-            body: len.saturating_sub(self.layout.head),
-            index,
-            taken: 0,
-            ring: self,
-        };
-        if received.needs_sync {
-            received.sync(sys::ib_dma_sync_single_for_cpu);
+        // SAFETY: The pool holds the device.
+        let needs_sync = !device.is_null() && unsafe { sys::dma_dev_need_sync(device) };
+        if needs_sync {
+            self.sync(contents, sys::ib_dma_sync_single_for_cpu);
         }
-        (status == Status::Success).then_some(received)
+        Some(Received {
+            ring: self,
+            contents,
+            needs_sync,
+        })
+    }
+
+    #[inline(always)]
+    fn retire(&mut self, index: u16) {
+        // There is a place for every buffer.
+        let _ = self.idle.push_within_capacity(index);
+    }
+
+    /// The pages that `contents` has left, each with the count of its bytes.
+    #[inline(always)]
+    fn pages(&self, contents: Contents) -> impl Iterator<Item = (&P::Page, usize)> {
+        let (mut left, size) = (contents.left, self.layout.page_size);
+        let pages = self.buffers.pages.get(contents.place..).unwrap_or_default();
+        pages.iter().map_while(move |page| {
+            let len = left.min(size);
+            left -= len;
+            (len > 0).then_some((page, len))
+        })
+    }
+
+    #[inline(never)]
+    fn sync(&self, contents: Contents, sync: Sync) {
+        // SAFETY: Each range is within a mapping of one buffer, which the HCA does not have.
+        let sync = |address, len| unsafe { sync(self.device, address, len, sys::DMA_FROM_DEVICE) };
+        if let Some((_, address)) = self.buffers.heads.cell(contents.index.into()) {
+            if contents.head > 0 {
+                sync(address, contents.head);
+            }
+        }
+        self.pages(contents)
+            .for_each(|(page, len)| sync(P::address(page), len));
     }
 }
 
@@ -253,67 +292,43 @@ impl<P: Pool> Drop for RecvRing<P> {
 
 type Sync = unsafe extern "C" fn(*mut sys::ib_device, u64, usize, sys::dma_data_direction);
 
+/// What the HCA wrote to buffer `index`: `head` bytes of its head, and `left` bytes of the ring's
+/// pages from `place` on. The buffer's pages before that one have been replaced.
+#[derive(Clone, Copy)]
+struct Contents {
+    index: u16,
+    head: usize,
+    place: usize,
+    left: usize,
+}
+
 /// A message in a buffer. Dropping it makes the buffer idle.
 ///
 /// # Invariants
 ///
-/// The HCA wrote `head` bytes to the buffer's head and `body` bytes to its pages, of which the
-/// first `taken` have since been replaced. The rest belong to the CPU.
+/// The bytes that `contents` describes are within the buffer, and belong to the CPU.
 pub struct Received<'a, P: Pool + 'static> {
     ring: &'a mut RecvRing<P>,
-    index: u16,
-    head: usize,
-    body: usize,
-    taken: usize,
+    contents: Contents,
     needs_sync: bool,
 }
 
 impl<P: Pool> Received<'_, P> {
-    /// The place in `pages` of the next page that has part of the message, and how much it has.
-    #[inline]
-    fn page(&self, number: usize) -> Option<(usize, usize)> {
-        // Neither product exceeds the size of the ring.
-        let layout = &self.ring.layout;
-        let before = number.wrapping_mul(layout.page_size);
-        let first = usize::from(self.index).wrapping_mul(layout.pages);
-        (before < self.body).then(|| {
-            let len = (self.body - before).min(layout.page_size);
-            (first.wrapping_add(number), len)
-        })
-    }
-
-    #[inline(never)]
-    fn sync(&self, sync: Sync) {
-        let (buffers, device) = (&self.ring.buffers, self.ring.device);
-        // SAFETY: Each range is within a mapping of this buffer, which the HCA does not have.
-        let sync = |address, len| unsafe { sync(device, address, len, sys::DMA_FROM_DEVICE) };
-        if let (Some((_, address)), 1..) = (buffers.heads.cell(self.index.into()), self.head) {
-            sync(address, self.head);
-        }
-        let mut number = self.taken;
-        while let Some((place, len)) = self.page(number) {
-            buffers
-                .pages
-                .get(place)
-                .inspect(|page| sync(P::address(page), len));
-            number += 1;
-        }
-    }
-
     /// The bytes that landed in the head.
     #[inline]
     pub fn head(&self) -> &[u8] {
-        match self.ring.buffers.heads.cell(self.index.into()) {
+        let Contents { index, head, .. } = self.contents;
+        match self.ring.buffers.heads.cell(index.into()) {
             // SAFETY: By the invariant.
-            Some((cell, _)) => unsafe { core::slice::from_raw_parts(cell.cast(), self.head) },
+            Some((cell, _)) => unsafe { core::slice::from_raw_parts(cell.cast(), head) },
             None => &[],
         }
     }
 
-    /// How many bytes landed in the pages.
+    /// How many bytes are in the pages that have not been taken.
     #[inline]
-    pub fn body_len(&self) -> usize {
-        self.body
+    pub fn left(&self) -> usize {
+        self.contents.left
     }
 
     /// The size of its pages.
@@ -322,38 +337,40 @@ impl<P: Pool> Received<'_, P> {
         self.ring.layout.page_size
     }
 
-    /// The bytes in the page that [`Self::take_page`] would take.
-    #[inline]
-    pub fn peek(&self) -> &[u8] {
-        self.peek_ahead(0)
+    /// The bytes in each page that has not been taken.
+    #[inline(always)]
+    pub fn pages(&self) -> impl Iterator<Item = &[u8]> {
+        // SAFETY: By the invariant.
+        let bytes = |(page, len)| unsafe { core::slice::from_raw_parts(P::start(page), len) };
+        self.ring.pages(self.contents).map(bytes)
     }
 
-    /// The bytes in the page that is `pages` after that one.
+    /// The bytes in the page that [`Self::take_page`] would take.
     #[inline(always)]
-    pub fn peek_ahead(&self, pages: u8) -> &[u8] {
-        let page = self.page(self.taken + usize::from(pages));
-        let bytes = page.and_then(|(place, len)| {
-            let page = self.ring.buffers.pages.get(place)?;
-            // SAFETY: By the invariant.
-            Some(unsafe { core::slice::from_raw_parts(P::start(page), len) })
-        });
-        bytes.unwrap_or_default()
+    pub fn peek(&self) -> &[u8] {
+        let Some(page) = self.ring.buffers.pages.get(self.contents.place) else {
+            return &[];
+        };
+        // SAFETY: By the invariant.
+        unsafe { core::slice::from_raw_parts(P::start(page), self.left().min(self.page_size())) }
     }
 
     /// Takes the next page and the count of bytes in it, and puts a fresh one in its place. With
     /// no fresh page it fails, so the ring never shrinks.
     #[inline(always)]
     pub fn take_page(&mut self) -> Option<(P::Page, u32)> {
-        let (place, len) = self.page(self.taken)?;
+        let Contents {
+            index, place, left, ..
+        } = self.contents;
+        let len = Some(left.min(self.page_size())).filter(|&len| len > 0)?;
         let buffers = &mut **self.ring.buffers;
         // If the buffers have heads, each one up to this has a piece more than it has pages.
-        let heads = (usize::from(self.index) + 1) * usize::from(self.ring.layout.head > 0);
+        let heads = (usize::from(index) + 1) * usize::from(self.ring.layout.head > 0);
         let piece = self.ring.pieces.get_mut(place.wrapping_add(heads))?;
         let (slot, fresh) = (buffers.pages.get_mut(place)?, buffers.pool.take(false)?);
         piece.addr = P::address(&fresh);
-        let page = core::mem::replace(slot, fresh);
-        self.taken += 1;
-        Some((page, len as u32))
+        (self.contents.place, self.contents.left) = (place + 1, left - len);
+        Some((core::mem::replace(slot, fresh), len as u32))
     }
 }
 
@@ -361,9 +378,9 @@ impl<P: Pool> Drop for Received<'_, P> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.needs_sync {
-            self.sync(sys::ib_dma_sync_single_for_device);
+            self.ring
+                .sync(self.contents, sys::ib_dma_sync_single_for_device);
         }
-        // There is a place for every buffer.
-        let _ = self.ring.idle.push_within_capacity(self.index);
+        self.ring.retire(self.contents.index);
     }
 }

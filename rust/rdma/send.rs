@@ -8,7 +8,7 @@
 
 use crate::{
     ah::{Ah, Handles},
-    arena::{Arena, CELL},
+    arena::Arena,
     cq::{Completion, RingId, Status},
     qp::Qp,
     Device,
@@ -18,7 +18,7 @@ use kernel::{prelude::*, sync::Arc};
 use kext::dma::Source;
 
 /// The room for the bytes that [`Part::prefix`] counts.
-pub const PREFIX: usize = CELL;
+pub const PREFIX: usize = 256;
 /// The most requests in one post.
 const CHAIN: usize = 64;
 /// The index in a request's id has 16 bits, and must be unambiguous.
@@ -103,7 +103,7 @@ struct Buffers<S> {
     slots: KVVec<Slot<S>>,
     pieces: KVVec<Piece>,
     row: usize,
-    prefixes: Arena,
+    prefixes: Arena<PREFIX>,
     handles: Arc<Handles>,
     device: Device,
 }

@@ -24,6 +24,10 @@ use rdma::{
 /// A payload up to this size is copied, and its page stays in the ring. A larger one gets this
 /// much room for the stack to pull its headers into.
 const COPY_BREAK: usize = 192;
+/// A message over this size normally skips GRO. The stack would then fetch its headers one by one,
+/// so it is given [`HEADERS`] bytes at once.
+const UNMERGED: usize = 32 << 10;
+const HEADERS: usize = 128;
 
 pub(super) struct Batch<'a, 'b> {
     pub(super) dev: &'a Device<Interface>,
@@ -170,7 +174,7 @@ impl<'a, 'b> Batch<'a, 'b> {
         audience: Audience,
         verified: bool,
     ) -> bool {
-        let len = message.body_len().saturating_sub(skip) as u32;
+        let len = message.left().saturating_sub(skip) as u32;
         let skb = match len {
             0 => Err(Counter::RxRunt),
             _ if len > mtu => Err(Counter::RxOversize),
@@ -201,48 +205,36 @@ impl<'a, 'b> Batch<'a, 'b> {
         header: [u8; HEADER_LEN],
         skip: usize,
     ) -> Result<Skb> {
+        // The wire carries no link address. GRO compares these bytes, so they are zero.
+        let header = LinkHeader::build(&[0; LinkAddress::LEN], header);
+        let room = (LINK_HEADER_LEN + COPY_BREAK) as u16;
+        let start = match message.left() {
+            len if len <= skip + COPY_BREAK => len,
+            len if len > UNMERGED => skip + HEADERS,
+            _ => skip,
+        };
+        let copied = message.peek().get(skip..start).ok_or(EIO)?;
         let mut skb = self
             .copies
-            .packet(self.poll, (LINK_HEADER_LEN + COPY_BREAK) as u16)
+            .packet(self.poll, room, &header, copied)
             .ok_or(ENOMEM)?;
-        // The wire carries no link address. GRO compares these bytes, so they are zero.
-        skb.append(&LinkHeader::build(&[0; LinkAddress::LEN], header))?;
-        if message.body_len() <= skip + COPY_BREAK {
-            skb.append(message.peek().get(skip..).unwrap_or_default())?;
+        if start == message.left() {
             return Ok(skb);
         }
-        let (mut start, mut left) = (skip as u32, message.body_len());
+        let mut start = start as u32;
         // A socket is charged for whole pages, so a large one must be at least half full.
         let large = message.page_size() > PAGE_SIZE;
         let least = if large { message.page_size() / 2 } else { 1 };
-        while left >= least {
+        while message.left() >= least {
             let Some((page, end)) = message.take_page() else {
                 break;
             };
             skb.append_page(page, core::mem::take(&mut start), end)?;
-            left -= end as usize;
         }
-        if left > 0 {
-            self.copy_rest(&message, start as usize, &mut skb)?;
+        if message.left() > 0 {
+            copy_pages(self.copies, message.pages(), start as usize, &mut skb)?;
         }
         Ok(skb)
-    }
-
-    /// Appends what is left in the message's pages, from `start` on, as copies.
-    fn copy_rest(
-        &mut self,
-        message: &Received<'_, Pool>,
-        mut start: usize,
-        skb: &mut Skb,
-    ) -> Result {
-        let pages = (0..=u8::MAX).map(|ahead| message.peek_ahead(ahead));
-        for bytes in pages.take_while(|bytes| !bytes.is_empty()) {
-            let bytes = bytes.get(core::mem::take(&mut start)..).ok_or(EIO)?;
-            for chunk in bytes.chunks(PAGE_SIZE) {
-                skb.append_page(self.copies.copy(chunk)?, 0, chunk.len() as u32)?;
-            }
-        }
-        Ok(())
     }
 
     /// Adds the batch to the counters, and gives DIM a sample if `polls` counts them.
@@ -250,9 +242,9 @@ impl<'a, 'b> Batch<'a, 'b> {
     pub(super) fn finish(mut self, polls: Option<u16>) {
         self.unlock_tx();
         let counters = &self.dev.counters;
-        counters.add(Counter::RxPackets, self.packets);
-        counters.add(Counter::RxBytes, self.bytes);
-        counters.add(Counter::RxConnected, self.connected);
+        counters
+            .received
+            .add(self.packets, self.bytes, self.connected);
         if let Some(polls) = polls {
             self.poll.sample(
                 polls,
@@ -261,4 +253,21 @@ impl<'a, 'b> Batch<'a, 'b> {
             );
         }
     }
+}
+
+/// Appends copies of `pages`, less their first `skip` bytes.
+#[inline(never)]
+fn copy_pages<'a>(
+    copies: &mut CopyPool,
+    pages: impl Iterator<Item = &'a [u8]>,
+    mut skip: usize,
+    skb: &mut Skb,
+) -> Result {
+    for bytes in pages {
+        let bytes = bytes.get(core::mem::take(&mut skip)..).ok_or(EIO)?;
+        for chunk in bytes.chunks(PAGE_SIZE) {
+            skb.append_page(copies.copy(chunk)?, 0, chunk.len() as u32)?;
+        }
+    }
+    Ok(())
 }

@@ -179,7 +179,6 @@ impl Channels {
                 return channel.queue(packet, credit, queue);
             }
             packet.copy(&mut channel.ring, None, queue, counters)?;
-            counters.bump(Counter::TxConnected);
             credit.left -= 1;
             return Ok(());
         }

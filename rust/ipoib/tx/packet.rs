@@ -6,7 +6,7 @@ use crate::{
     counters::{Counter, Counters},
     interface::Interface,
 };
-use core::ops::Range;
+use core::{num::NonZeroU8, ops::Range};
 use kernel::{prelude::*, sync::atomic::Relaxed};
 use kext::dma::Source;
 use net::{skb::Skb, tx::Queue};
@@ -25,14 +25,13 @@ pub(crate) const MAX_SEGMENTS: u16 = 64;
 /// The wire's header follows the destination's address, which stays behind.
 const WIRE_START: u32 = LinkAddress::LEN as u32;
 
-/// How a large packet is cut up.
+/// How a large packet is cut up. It is kept small, so that a [`Packet`] fits two registers.
 #[derive(Clone, Copy)]
+#[repr(align(8))]
 struct Cut {
     headers: Headers,
     size: u16,
-    /// Where the payload starts.
-    start: u32,
-    count: u32,
+    count: NonZeroU8,
 }
 
 /// The packet's headers, if its unfinished checksum is the one that they describe.
@@ -44,18 +43,35 @@ fn headers_to_finish(skb: &Skb) -> Option<Headers> {
     (headers.checksum_place() == (start.wrapping_sub(LINK_HEADER_LEN), field)).then_some(headers)
 }
 
+/// Copies `bytes` to the start of `prefix`, and returns the copy.
+#[inline]
+fn copy_to<'a>(prefix: &'a mut [u8], bytes: &[u8]) -> Option<&'a mut [u8]> {
+    let copy = prefix.get_mut(..bytes.len())?;
+    copy.copy_from_slice(bytes);
+    Some(copy)
+}
+
 impl Cut {
     fn of(skb: &Skb) -> Option<Self> {
         let (how, headers) = (skb.segmentation()?, headers_to_finish(skb)?);
         let start = (LINK_HEADER_LEN + headers.size()) as u32;
         let count = skb.len().checked_sub(start)?.div_ceil(how.size.into());
-        let sound = how.udp == headers.is_udp() && (1..=MAX_SEGMENTS.into()).contains(&count);
-        sound.then_some(Self {
+        (how.udp == headers.is_udp() && count <= MAX_SEGMENTS.into()).then_some(Self {
             headers,
             size: how.size,
-            start,
-            count,
+            count: NonZeroU8::new(count as u8)?,
         })
+    }
+
+    /// Where the payload starts.
+    #[inline]
+    fn start(self) -> u32 {
+        (LINK_HEADER_LEN + self.headers.size()) as u32
+    }
+
+    #[inline]
+    fn count(self) -> u32 {
+        self.count.get().into()
     }
 
     /// HCAs segment only TCP over IPv4, and only datagrams.
@@ -67,16 +83,15 @@ impl Cut {
     #[inline]
     fn segment(&self, skb: &Skb, index: u32, prefix: &mut [u8]) -> Option<(usize, Range<u32>)> {
         let offset = index * u32::from(self.size);
-        let from = self.start + offset;
+        let from = self.start() + offset;
         let len = skb.len().checked_sub(from)?.min(self.size.into());
-        let original = skb.head().get(WIRE_START as usize..self.start as usize)?;
-        let prefix = prefix.get_mut(..original.len())?;
-        prefix.copy_from_slice(original);
+        let original = skb.head().get(WIRE_START as usize..self.start() as usize)?;
+        let prefix = copy_to(prefix, original)?;
         let share = Share {
             index: index as u16,
             offset,
             len: len as u16,
-            last: index + 1 == self.count,
+            last: index + 1 == self.count(),
             sum: skb.sum(from, len),
         };
         self.headers.adapt(prefix.get_mut(HEADER_LEN..)?, share)?;
@@ -87,7 +102,8 @@ impl Cut {
 /// Whether we can cut this packet up ourselves.
 pub(crate) fn can_segment(dev: &Interface, skb: &Skb) -> bool {
     Cut::of(skb).is_some_and(|cut| {
-        let pieces = 1 + usize::from(skb.head().len() > cut.start as usize) + skb.fragments().len();
+        let pieces =
+            1 + usize::from(skb.head().len() > cut.start() as usize) + skb.fragments().len();
         // A sum of pages that may still change would be wrong, so the stack must copy those,
         // unless the HCA sums what it reads.
         let in_hardware = cut.suits(&dev.port.limits) && !dev.connected.load(Relaxed);
@@ -118,7 +134,7 @@ impl Packet {
         let whole = self.skb.len();
         let longest = self
             .cut
-            .map_or(whole, |cut| whole.min(cut.start + u32::from(cut.size)));
+            .map_or(whole, |cut| whole.min(cut.start() + u32::from(cut.size)));
         longest.saturating_sub(LINK_HEADER_LEN as u32)
     }
 
@@ -126,7 +142,7 @@ impl Packet {
     #[inline]
     pub(super) fn requests(&self, hca: Option<&Limits>) -> u32 {
         match self.cut {
-            Some(cut) if !hca.is_some_and(|hca| cut.suits(hca)) => cut.count,
+            Some(cut) if !hca.is_some_and(|hca| cut.suits(hca)) => cut.count(),
             _ => 1,
         }
     }
@@ -147,6 +163,7 @@ impl Packet {
         counters: &Counters,
     ) -> Result<(), Counter> {
         self.skb.timestamp(queue);
+        let connected = to.is_none();
         let write =
             |cell: &mut [u8; PREFIX]| self.skb.copy_finished(WIRE_START, cell).ok_or(EINVAL);
         ring.send_copy(to, write)
@@ -154,8 +171,9 @@ impl Packet {
                 true => Counter::TxMalformed,
                 false => Counter::TxFailed,
             })?;
-        counters.bump(Counter::TxPackets);
-        counters.add(Counter::TxBytes, self.skb.len() - WIRE_START);
+        counters
+            .sent
+            .add(1, self.skb.len() - WIRE_START, connected.into());
         self.skb.consume();
         Ok(())
     }
@@ -180,8 +198,8 @@ impl Packet {
         let checksummed = hca.is_some_and(|hca| hca.checksum && hca.segmentation)
             && headers_to_finish(&skb).is_some_and(Headers::is_ipv4);
         if let Some(cut) = cut {
-            (plan.start, plan.packets) = (cut.start, cut.count);
-            plan.bytes += (cut.count - 1) * (cut.start - WIRE_START);
+            (plan.start, plan.packets) = (cut.start(), cut.count());
+            plan.bytes += (cut.count() - 1) * (cut.start() - WIRE_START);
         } else {
             if skb.fragments().len() >= ring.max_pieces() {
                 skb.linearize().map_err(|_| Counter::TxMapFailed)?;
@@ -190,18 +208,32 @@ impl Packet {
                 skb.finish_checksum(queue)
                     .map_err(|_| Counter::TxMalformed)?;
             }
+            // A short head costs less to copy than to map.
+            if skb.head().len() <= WIRE_START as usize + PREFIX {
+                plan.start = skb.head().len() as u32;
+            }
         }
         skb.timestamp(queue);
 
         let in_hardware = cut.zip(hca).is_some_and(|(cut, hca)| cut.suits(hca));
         let queued = ring.send(skb, to, plan, |skb, index, prefix| {
-            let rest = (0, plan.start..skb.len());
+            let rest = plan.start..skb.len();
             let ((prefix, bytes), offload) = match cut {
-                None if checksummed => (rest, Offload::Checksum),
-                None => (rest, Offload::None),
-                Some(Cut { size, start, .. }) if in_hardware => {
-                    let headers = WIRE_START as usize..start as usize;
-                    (rest, Offload::Segment { headers, size })
+                None => {
+                    let head = skb.head().get(WIRE_START as usize..plan.start as usize);
+                    let copied = head
+                        .and_then(|head| copy_to(prefix, head))
+                        .map_or(0, |copy| copy.len());
+                    let offload = if checksummed {
+                        Offload::Checksum
+                    } else {
+                        Offload::None
+                    };
+                    ((copied, rest), offload)
+                }
+                Some(cut) if in_hardware => {
+                    let (headers, size) = (WIRE_START as usize..cut.start() as usize, cut.size);
+                    ((0, rest), Offload::Segment { headers, size })
                 }
                 // `Cut::of` and the MTU have ruled out every failure.
                 Some(cut) => (
