@@ -33,6 +33,7 @@
 	"       traffic gso FROM TO ADDRESS SIZE COUNT   as udp, in one send; the last is short\n" \
 	"       traffic stamp FROM TO ADDRESS            gets a software transmit timestamp\n" \
 	"       traffic udp FROM TO ADDRESS SIZE COUNT   each sent once, all must arrive\n" \
+	"       traffic sizes FROM TO ADDRESS FIRST LAST one datagram of each size\n" \
 	"       traffic reach FROM TO ADDRESS SIZE       repeated until one arrives\n" \
 	"       traffic flood FROM ADDRESS SIZE COUNT    to nobody; 0: until killed\n" \
 	"       traffic join TO GROUP                    until killed\n" \
@@ -287,6 +288,21 @@ static void udp(char **args)
 		expect_numbered(in, size, i);
 }
 
+static void sizes(char **args)
+{
+	union address address = parse_address(args[2]);
+	size_t first = datagram_size(args[3]), last = datagram_size(args[4]);
+	int in = receiver(args[1], &address, SOCK_DGRAM);
+	int out = datagram_sender(args[0], &address);
+
+	if (first > last)
+		errx(2, "the first size is above the last");
+	for (size_t size = first; size <= last; size++) {
+		send_numbered(out, &address, size, size);
+		expect_numbered(in, size, size);
+	}
+}
+
 static void gso(char **args)
 {
 	union address address = parse_address(args[2]);
@@ -423,6 +439,7 @@ int main(int argc, char **argv)
 		{ "tcp", 4, tcp }, { "udp", 5, udp }, { "reach", 4, reach },
 		{ "sendfile", 4, tcp_from_file }, { "gso", 5, gso }, { "stamp", 3, stamp },
 		{ "flood", 4, flood }, { "join", 2, join }, { "frame", 3, frame },
+		{ "sizes", 5, sizes },
 	};
 
 	for (size_t i = 0; i < sizeof(commands) / sizeof(*commands); i++) {
