@@ -30,9 +30,9 @@ sweep()
 		counter=rc_sent
 		pings_at "$1" "$2" "$3" 65520 -M 'do'
 	fi
-	fabric_counter "$2" $counter before
+	fabric_counter "$2" "$counter" before
 	"$TRAFFIC" sizes "$2" "$3" "$(address_of "$1" "$3")" $(($4 - headers)) $(($5 - headers))
-	fabric_counter "$2" $counter after
+	fabric_counter "$2" "$counter" after
 	expect "$after - $before > $5 - $4" "$counter"
 }
 
@@ -40,8 +40,8 @@ sweep()
 small()
 {
 	set_mode "$1" h1 h2
-	sweep "$2" h1 h2 "${HEADERS[$2]}" $SMALL
-	sweep "$2" h2 h1 "${HEADERS[$2]}" $SMALL
+	sweep "$2" h1 h2 "${HEADERS[$2]}" "$SMALL"
+	sweep "$2" h2 h1 "${HEADERS[$2]}" "$SMALL"
 }
 
 # A ring this short never counts as busy.
@@ -51,8 +51,8 @@ small_on_an_idle_ring()
 
 	set_mode datagram h1 h2
 	for host in h1 h2; do
-		defer on $host ethtool -G ib0 tx 128
-		on $host ethtool -G ib0 tx 64
+		defer on "$host" ethtool -G ib0 tx 128
+		on "$host" ethtool -G ib0 tx 64
 	done
 	wait_for has_carrier h1 h2
 	small datagram 4
