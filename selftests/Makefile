@@ -16,4 +16,4 @@ include $(KSRC)/tools/testing/selftests/lib.mk
 
 # Linked statically, it starts in a third of the time on an emulated CPU.
 $(OUTPUT)/traffic: LDLIBS += -static -pthread
-$(OUTPUT)/alias_guid $(OUTPUT)/cm_request: LDLIBS += -libumad
+$(OUTPUT)/alias_guid $(OUTPUT)/clear_change $(OUTPUT)/cm_request: LDLIBS += -libumad

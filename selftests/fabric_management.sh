@@ -189,12 +189,27 @@ hca_moves_to_a_namespace()
 	wait_for port_is_active h2
 }
 
+# The test plays the subnet manager: it reads the flag, and clears it after one more change.
+link_change_during_a_sweep_is_kept()
+{
+	sm_stop
+	defer wait_for port_is_active h1
+	defer sm_start
+	cable_pull h1
+	expect_in "$(smp --Direct switchinfo 0,1)" StateChange:1
+	cable_plug h1
+	"$HELPERS/clear_change" sm
+	expect_in "$(smp --Direct switchinfo 0,1)" StateChange:1
+	"$HELPERS/clear_change" sm
+	expect_in "$(smp --Direct switchinfo 0,1)" StateChange:0
+}
+
 add_cases ibstat_shows_the_port ibnetdiscover_finds_every_link \
 	smpquery_works_by_lid_and_by_directed_route saquery_finds_a_path \
 	partitions_reach_the_pkey_table sweep_without_a_change_raises_no_event \
 	settings_wait_for_a_replug switch_port_can_be_disabled ethernet_hca_stays_off_the_switch \
 	hca_can_be_disabled_and_changed bad_values_change_nothing bad_names_are_refused \
-	seventeenth_hca_is_refused hca_moves_to_a_namespace
+	seventeenth_hca_is_refused hca_moves_to_a_namespace link_change_during_a_sweep_is_kept
 add_case link_runs_at_1x_ddr link_runs_at "5 Gb/sec (1X DDR)" width=1x speed=DDR
 add_case link_runs_at_12x_fdr link_runs_at "168 Gb/sec (12X FDR)" width=12x speed=FDR
 add_case link_runs_at_2x_hdr link_runs_at "100 Gb/sec (2X HDR)" width=2x speed=HDR

@@ -290,7 +290,11 @@ impl Fabric {
             switch.top = top.ok_or(Refusal::InvalidValue)?;
             switch.life_time = info[LIFE_TIME_CHANGE] >> 3;
             // Writing 1 clears it.
-            switch.port_state_change &= info[LIFE_TIME_CHANGE] & PORT_STATE_CHANGE == 0;
+            if info[LIFE_TIME_CHANGE] & PORT_STATE_CHANGE != 0 {
+                switch.port_state_change = switch.change_unread;
+            }
+        } else {
+            switch.change_unread = false;
         }
         let mut data = [0; 64];
         data.put16(UNICAST_CAPACITY, FIRST_MULTICAST_LID);

@@ -41,6 +41,11 @@ pub(crate) struct Switch {
     pub(crate) multicast: VVec<u64>,
     pub(crate) life_time: u8,
     pub(crate) port_state_change: bool,
+    /// A link has changed since SwitchInfo was last read, so that flag cannot be cleared yet.
+    ///
+    /// OpenSM clears it only after it has read the ports. A link that came up in between would
+    /// stay in INIT for good if its trap was ignored.
+    pub(crate) change_unread: bool,
     /// The subnet manager has a trap, and has not looked at the switch since.
     pub(crate) trap_pending: bool,
     traps: u64,
@@ -58,6 +63,7 @@ impl Switch {
             multicast: VVec::from_elem(0, MULTICAST_LIDS.into(), GFP_KERNEL)?,
             life_time: 0,
             port_state_change: false,
+            change_unread: false,
             trap_pending: false,
             traps: 0,
         })
@@ -188,6 +194,7 @@ impl Fabric {
         const LINK_STATE_CHANGE: u16 = 128;
 
         self.switch.port_state_change = true;
+        self.switch.change_unread = true;
         let End { lid, sm_lid, .. } = self.switch.management;
         let Ok(to) = self.forward(sm_lid, Lane::Management) else {
             self.switch.trap_pending = false;
