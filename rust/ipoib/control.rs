@@ -3,9 +3,9 @@
 //! The control plane: the one owner of an interface's joins, paths and connections.
 //!
 //! Callbacks only leave a result in a place made for it, or raise an [`event`], and wake the
-//! worker. Each pass then looks at everything and lets the state machines of `proto` decide, so
-//! no event can be lost, be late, or fail for lack of memory. A pass never takes RTNL and never
-//! waits for the fabric, which is why `down` and `rmmod` return whatever the fabric does.
+//! worker. Each pass then looks at all that is under way and lets the state machines of `proto`
+//! decide, so no event can be lost, be late, or fail for lack of memory. A pass never takes RTNL
+//! and never waits for the fabric, which is why `down` and `rmmod` return whatever the fabric does.
 
 mod diagnosis;
 pub(crate) mod dump;
@@ -23,7 +23,7 @@ use diagnosis::Diagnosis;
 use fabric::Fabric;
 use kernel::{
     prelude::*,
-    rbtree::RBTree,
+    rbtree::{RBTree, RBTreeNode},
     time::{Instant, Monotonic},
 };
 use kext::{work::Job, NoIo};
@@ -387,18 +387,27 @@ impl Control {
 }
 
 /// Removes from `tree` what `keep` does not want.
-fn retain<K: Ord + Copy, V>(tree: &mut RBTree<K, V>, mut keep: impl FnMut(K, &mut V) -> bool) {
+fn retain<K: Ord + Copy, V>(tree: &mut RBTree<K, V>, keep: impl FnMut(K, &mut V) -> bool) {
+    sift(tree, keep, drop);
+}
+
+/// Hands to `take` the nodes of `tree` that `keep` does not want.
+fn sift<K: Ord + Copy, V>(
+    tree: &mut RBTree<K, V>,
+    mut keep: impl FnMut(K, &mut V) -> bool,
+    mut take: impl FnMut(RBTreeNode<K, V>),
+) {
     let mut next = tree.cursor_front_mut();
     while let Some(mut cursor) = next {
         let (&key, value) = cursor.current_mut();
         next = if keep(key, value) {
             cursor.move_next()
-        } else if cursor.peek_next().is_some() {
-            cursor.remove_current().0
         } else {
             // Removing the last moves the cursor back.
-            cursor.remove_current();
-            None
+            let more = cursor.peek_next().is_some();
+            let (next, node) = cursor.remove_current();
+            take(node);
+            next.filter(|_| more)
         };
     }
 }

@@ -64,7 +64,7 @@ pub(crate) fn groups(dev: &Device<Interface>, out: &mut Formatter<'_>) -> Result
 
 pub(crate) fn paths(dev: &Device<Interface>, out: &mut Formatter<'_>) -> Result {
     with_fabric(dev, |fabric, _| {
-        for (key, peer) in fabric.peers.all.iter() {
+        for (key, peer) in fabric.peers.iter() {
             heading(out, key.gid)?;
             writeln!(out, "  complete: {:>6}", yes(peer.path.is_some()))?;
             if let Some(path) = &peer.path {

@@ -183,6 +183,11 @@ impl Outgoing {
         self.state.phase()
     }
 
+    /// Whether [`Self::tend`] has nothing to do until the next [`Self::want`].
+    pub(super) fn is_unused(&self) -> bool {
+        self.state == Outbound::default()
+    }
+
     pub(super) fn has_queue_pair(&self) -> bool {
         self.attempt.is_some()
     }

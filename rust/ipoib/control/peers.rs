@@ -92,6 +92,12 @@ impl Peer {
         Some((ah, Lid(path.lid())))
     }
 
+    /// Whether only a report or a new subnet manager can give it work.
+    fn is_quiet(&self) -> bool {
+        matches!(self.state, path::Path::Known(_) | path::Path::Idle(_))
+            && self.outgoing.is_unused()
+    }
+
     fn publish(&self, pass: &Pass<'_>, key: Destination, ah: Option<(Ah, Lid)>) {
         pass.tx(|tx| {
             if let Some(entry) = tx.entry(&key) {
@@ -108,7 +114,10 @@ impl Peer {
 }
 
 pub(super) struct Peers {
-    pub(super) all: RBTree<Destination, Peer>,
+    /// Those with a query, a connection or a deadline, which each pass looks at.
+    busy: RBTree<Destination, Peer>,
+    /// The rest, which cost a pass nothing. Moving a peer between the two allocates no memory.
+    quiet: RBTree<Destination, Peer>,
     identity: Identity,
     complaint: Complaint,
 }
@@ -116,25 +125,37 @@ pub(super) struct Peers {
 impl Peers {
     pub(super) fn new(identity: Identity) -> Self {
         Self {
-            all: RBTree::new(),
+            busy: RBTree::new(),
+            quiet: RBTree::new(),
             identity,
             complaint: Complaint::default(),
         }
     }
 
+    /// Every peer, in order.
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&Destination, &Peer)> {
+        let (mut busy, mut quiet) = (self.busy.iter().peekable(), self.quiet.iter().peekable());
+        core::iter::from_fn(move || {
+            busy.next_if(|(key, _)| quiet.peek().is_none_or(|(other, _)| key < other))
+                .or_else(|| quiet.next())
+        })
+    }
+
     pub(super) fn close(mut self, pass: &Pass<'_>) {
-        self.all
+        self.busy
             .iter_mut()
             .for_each(|(&key, peer)| peer.outgoing.reset(pass, key));
     }
 
     pub(super) fn report(&mut self, pass: &Pass<'_>, key: Destination, report: Report) -> Result {
-        if report == Report::New && self.all.get(&key).is_none() {
-            self.all
+        if let Some(node) = self.quiet.remove_node(&key) {
+            self.busy.insert(node);
+        } else if report == Report::New && self.busy.get(&key).is_none() {
+            self.busy
                 .try_create_and_insert(key, Peer::default(), GFP_KERNEL)?;
         }
         // It may have aged out since the report was made.
-        let Some(peer) = self.all.get_mut(&key) else {
+        let Some(peer) = self.busy.get_mut(&key) else {
             return Ok(());
         };
         peer.outdated = true;
@@ -155,8 +176,14 @@ impl Peers {
         traffic_class: u8,
         sweep: bool,
     ) {
+        if pass.has(event::NEW_MANAGER) {
+            let wake = |node| drop(self.busy.insert(node));
+            super::sift(&mut self.quiet, |_, _| false, wake);
+        } else if sweep {
+            super::retain(&mut self.quiet, |key, peer| !peer.age.sweep(pass, &key));
+        }
         let (mut asking, mut connected) = (0, 0);
-        super::retain(&mut self.all, |key, peer| {
+        super::retain(&mut self.busy, |key, peer| {
             if sweep && peer.age.sweep(pass, &key) {
                 peer.outgoing.reset(pass, key);
                 return false;
@@ -171,7 +198,7 @@ impl Peers {
         });
 
         let mut connections = usize::from(tag::CHANNELS).saturating_sub(connected);
-        for (&key, peer) in self.all.iter_mut() {
+        for (&key, peer) in self.busy.iter_mut() {
             let ah = peer.collect(pass, key, queues, &mut self.complaint);
             let broke = peer
                 .outgoing
@@ -202,5 +229,7 @@ impl Peers {
                 peer.publish(pass, key, ah);
             }
         }
+        let rest = |node| drop(self.quiet.insert(node));
+        super::sift(&mut self.busy, |_, peer| !peer.is_quiet(), rest);
     }
 }

@@ -156,7 +156,6 @@ impl Status for Interface {
                 .iter()
                 .try_for_each(|(gid, one)| group(records, gid, one))?;
             peers
-                .all
                 .iter()
                 .try_for_each(|(key, one)| peer(records, key, one))
         })
