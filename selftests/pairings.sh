@@ -14,6 +14,8 @@ sends()
 {
 	local before after
 
+	# Packets that fit go by UD during the handshake, which a short transfer may not outlast.
+	if link_is "$2" mode connected; then wait_for connects "$2" "$3"; fi
 	before=$(fabric_counter "$2" rc_sent)
 	transfers "$1" "$2" "$3" $((FULL ? 64 : 32))
 	after=$(fabric_counter "$2" rc_sent)
