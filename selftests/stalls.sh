@@ -176,7 +176,7 @@ in_silence()
 	counted h1 tx_timeouts :
 	"$@" &
 	pid=$!
-	returns on h3 ip link set ib0 alias busy
+	returns on h3 ip link set lo alias busy
 	ended "$pid"
 }
 

@@ -105,7 +105,8 @@ port_links()
 	guid=$(port_guid "$1") || return
 	LINKS=()
 	for path in /sys/class/net/*/address; do
-		read -r address <"$path"
+		# Another port's interface may be on its way out.
+		read -r address 2>/dev/null <"$path" || continue
 		[[ ${address//:/} == ????????????????????????"${guid#0x}" ]] || continue
 		path=${path%/address}
 		[[ $# == 1 || $(ethtool -i "${path##*/}") == "driver: $2"$'\n'* ]] || continue
