@@ -85,7 +85,7 @@ failing_in_workers()
 {
 	local task stat workers=()
 
-	# Single pages are left to floods.sh: a connection's receive buffers are thousands of them.
+	# Single pages are left to floods.sh.
 	put /sys/kernel/debug/fail_page_alloc/min-order 1
 	for task in /proc/[0-9]*; do
 		read -ra stat 2>/dev/null <"$task/stat" &&
@@ -188,6 +188,13 @@ children()
 	cable_plug h1
 }
 
+# By default a shared receive queue has a thousand large pages, and each would take a turn.
+with_few_buffers()
+{
+	((!EVERY)) || reload_driver recv_queue_size=16
+	"$@"
+}
+
 # The first connections of an interface also make its SRQ and CQ.
 try_connect()
 {
@@ -237,7 +244,7 @@ for kind in verb allocation; do
 	add_case "${kind}s_of_open" works_afterwards sweep $kind try_open
 	add_case "${kind}s_of_joins_and_paths" works_afterwards sweep $kind try_joins_and_paths
 	add_case "${kind}s_of_a_sysfs_child" works_afterwards children $kind try_sysfs_child
-	add_case "${kind}s_of_connect" works_afterwards sweep $kind try_connect
+	add_case "${kind}s_of_connect" with_few_buffers works_afterwards sweep $kind try_connect
 	add_case "${kind}s_of_load" works_afterwards loads $kind
 done
 add_case verbs_of_a_netlink_child works_afterwards children verb try_netlink_child

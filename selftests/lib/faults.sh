@@ -247,14 +247,15 @@ try()
 	pause 0.02
 }
 
-# reload_driver: and takes the interfaces of all hosts again.
+# reload_driver [PARAMETER...]: and takes the interfaces of all hosts again.
+# shellcheck disable=SC2120
 reload_driver()
 {
 	local host
 
 	returns driver_unload "$DRIVER"
 	expect_eq "$(fabric_live_objects)" 0 "live objects"
-	driver_load "$DRIVER"
+	driver_load "$DRIVER" "$@"
 	for host in "$FABRIC_CONFIG"/h*; do
 		host_attach "${host##*/}"
 	done
