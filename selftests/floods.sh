@@ -13,6 +13,8 @@ setup()
 	# With no DMA mappings, a shortage of pages cannot switch DMA debugging off.
 	hosts_up h1,dma=virtual h2,dma=virtual
 	patient_tcp h1 h2
+	# See "Failing allocations under TCP" in Documentation/faults.md.
+	on h1 ip link set ib0 gso_max_segs 1
 }
 
 free_mib() { awk '/^MemAvailable/ { print int($2 / 1024) }' /proc/meminfo; }

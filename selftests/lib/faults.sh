@@ -189,7 +189,8 @@ repeats() { echo $((FULL ? $1 * 10 : $1)); }
 FAILSLAB=/sys/kernel/debug/failslab
 
 # allow_slab_faults: until clean-up, failslab can strike kmalloc and packets. It must spare the
-# caches of the kernel's checkers, which switch themselves off when an allocation fails.
+# caches of the kernel's checkers, which switch themselves off when an allocation fails. It spares
+# TCP's heads too: see "Failing allocations under TCP" in Documentation/faults.md.
 allow_slab_faults()
 {
 	local cache
@@ -199,7 +200,7 @@ allow_slab_faults()
 	put_for_now $FAILSLAB/times -1
 	put_for_now $FAILSLAB/cache-filter Y
 	for cache in /sys/kernel/slab/{kmalloc-,skbuff_}*/failslab; do
-		put_for_now "$cache" 1
+		[[ $cache == */skbuff_small_head/* ]] || put_for_now "$cache" 1
 	done
 }
 
