@@ -8,6 +8,11 @@ set -euo pipefail
 checkout=$(realpath "${BASH_SOURCE[0]%/*}/..")
 cache=$(realpath -m "${IPOIB_RS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ipoib-rs}")
 
+# The first lines of the kernel's warnings and of its checkers' reports.
+REPORTS='WARNING:|BUG:|Oops|Call Trace:|Kernel panic|UBSAN:|INFO: (task|rcu|trying)'
+REPORTS+='|DMA-API: .*(device driver|exceeded|cacheline)|unreferenced object'
+REPORTS+='|unregister_netdevice: waiting|stalled pool shutdown'
+
 note() { echo "==> $*" >&2; }
 
 die()

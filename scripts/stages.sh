@@ -66,6 +66,7 @@ totals()
 	wait
 	for name in "${stages[@]}"; do
 		count "$name"
+		[[ $(<"$RESULTS/$name.status") == 0 ]] || scripts/explain "$RESULTS/$name" | sed "s/^/[$name] /"
 	done
 	((${#failures[@]} == 0)) || printf 'FAILED %s\n' "${failures[@]}"
 	echo "$passed passed, ${#failures[@]} failed, $skipped skipped"
