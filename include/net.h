@@ -14,6 +14,7 @@
 #include <net/genetlink.h>
 #include <net/icmp.h>
 #include <net/ip6_route.h>
+#include <net/netdev_lock.h>
 #include <net/netdev_queues.h>
 #include <net/page_pool/helpers.h>
 #include <net/rtnetlink.h>
@@ -48,6 +49,21 @@ static inline void sys_skb_set_arrival(struct sk_buff *skb, u8 pkt_type, u8 ip_s
 {
 	skb->pkt_type = pkt_type;
 	skb->ip_summed = ip_summed;
+}
+
+static inline void *sys_hh_header(struct hh_cache *hh, unsigned int len)
+{
+	return (u8 *)hh->hh_data + HH_DATA_OFF(len);
+}
+
+static inline void sys_hh_publish(struct hh_cache *hh, unsigned int len)
+{
+	smp_store_release(&hh->hh_len, len);
+}
+
+static inline bool sys_netdev_has_tstats(const struct net_device *dev)
+{
+	return dev->pcpu_stat_type == NETDEV_PCPU_STAT_TSTATS;
 }
 
 static inline void sys_sysfs_attr_set_key(struct attribute *attr, struct lock_class_key *key)

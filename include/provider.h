@@ -3,12 +3,25 @@
 #include <linux/dma-direct.h>
 #include <linux/interrupt.h>
 #include <linux/io.h>
+#include <linux/netdevice.h>
 #include <net/net_namespace.h>
 #include <rdma/ib_mad.h>
 #include <rdma/ib_verbs.h>
 
 static const u32 SYS_CORE_PORT_IB = RDMA_CORE_PORT_IBA_IB;
 static const u32 SYS_CORE_PORT_ROCE = RDMA_CORE_PORT_IBA_ROCE;
+
+static inline void sys_netdev_use_tstats(struct net_device *dev)
+{
+	dev->pcpu_stat_type = NETDEV_PCPU_STAT_TSTATS;
+}
+
+static inline void sys_skb_end_link_header(struct sk_buff *skb, unsigned int len, __be16 protocol)
+{
+	skb_reset_mac_header(skb);
+	skb_pull(skb, len);
+	skb->protocol = protocol;
+}
 
 static inline void *sys_phys_to_virt(phys_addr_t address)
 {

@@ -7,6 +7,7 @@
 //! decide, so no event can be lost, be late, or fail for lack of memory. A pass never takes RTNL
 //! and never waits for a peer or the SA, which is why `down` returns whatever they do.
 
+mod channels;
 mod diagnosis;
 pub(crate) mod dump;
 mod fabric;
@@ -139,15 +140,24 @@ impl Context<'_> {
         self.control.wake();
     }
 
-    /// Starts the queues, if the port has the partition. Carrier comes later.
-    pub(crate) fn open(&self, _: &Rtnl, napi: Napi) -> Result {
-        self.with(|link, pass| link.open(pass, napi))?;
+    /// Starts the queues with a channel for each instance, if the port has the partition. Carrier
+    /// comes later.
+    pub(crate) fn open(&self, _: &Rtnl, instances: &[Napi]) -> Result {
+        self.with(|link, pass| link.open(pass, instances))?;
         self.control.wake();
         Ok(())
     }
 
     pub(crate) fn close(&self, _: &Rtnl) {
         self.with(LinkControl::close);
+    }
+
+    /// Starts the queues of an open link afresh, with a channel for each instance. If the channels
+    /// cannot be made, the old ones stay.
+    pub(crate) fn set_channels(&self, _: &Rtnl, instances: &[Napi]) -> Result {
+        let result = self.with(|link, pass| link.set_channels(pass, instances));
+        self.control.wake();
+        result
     }
 
     /// Starts the queues afresh, if they run. The link address stays.

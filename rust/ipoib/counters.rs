@@ -2,11 +2,13 @@
 
 //! An interface's counters, and the totals that are made of them.
 
+use crate::port::MAX_CHANNELS;
+use core::ops::Range;
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
 };
-use kext::sync::{SpinLockBh, Word};
+use kext::sync::{CacheAligned, SpinLockBh, Word};
 use net::{Name, Statistics};
 
 macro_rules! counters {
@@ -58,29 +60,44 @@ counters! {
     ConnMalformed "conn_malformed",
 }
 
-/// What was carried in one direction. That direction's lock is held for each addition, so a packet
-/// costs no locked instruction.
+/// What one channel carried in one way. One lock is held for each addition, so a packet costs no
+/// locked instruction.
 #[derive(Default)]
 pub(crate) struct Traffic {
     packets: Word,
     bytes: Word,
-    connected: Word,
 }
 
 impl Traffic {
-    /// Of the `packets`, `connected` went on connections.
     #[inline]
-    pub(crate) fn add(&self, packets: u32, bytes: u32, connected: u32) {
+    pub(crate) fn add(&self, packets: u32, bytes: u32) {
         self.packets.add(packets);
         self.bytes.add(bytes);
-        self.connected.add(connected);
     }
+
+    /// The packets and the bytes.
+    pub(crate) fn get(&self) -> (u64, u64) {
+        (self.packets.get(), self.bytes.get())
+    }
+}
+
+const ALL_CHANNELS: Range<usize> = 0..MAX_CHANNELS;
+
+/// All that one channel has carried.
+#[derive(Default)]
+pub(crate) struct ChannelTraffic {
+    pub(crate) received: Traffic,
+    /// How many of those packets came on connections.
+    pub(crate) received_on_connections: Word,
+    /// Sent, under the lock of its transmit queue.
+    pub(crate) as_datagrams: Traffic,
+    /// Sent, under the lock of its connections.
+    pub(crate) on_connections: Traffic,
 }
 
 #[pin_data]
 pub(crate) struct Counters {
-    pub(crate) received: Traffic,
-    pub(crate) sent: Traffic,
+    channels: [CacheAligned<ChannelTraffic>; MAX_CHANNELS],
     /// The rest, which anyone may add to.
     values: [Atomic<u64>; ALL.len()],
     /// The interface's name, for tracing drops where the device is not at hand.
@@ -89,6 +106,21 @@ pub(crate) struct Counters {
 }
 
 impl Counter {
+    /// Where the stack's statistics have it, if they do.
+    fn place_in(self, statistics: &mut Statistics) -> Option<&mut u64> {
+        Some(match self {
+            Self::RxPackets => &mut statistics.rx_packets,
+            Self::TxPackets => &mut statistics.tx_packets,
+            Self::RxBytes => &mut statistics.rx_bytes,
+            Self::TxBytes => &mut statistics.tx_bytes,
+            Self::TxErrors => &mut statistics.tx_errors,
+            Self::RxDropped => &mut statistics.rx_dropped,
+            Self::TxDropped => &mut statistics.tx_dropped,
+            Self::Multicast => &mut statistics.multicast,
+            _ => return None,
+        })
+    }
+
     /// Whether it counts packets lost for one cause.
     #[inline]
     fn is_drop(self) -> bool {
@@ -111,11 +143,42 @@ pub(crate) fn drops(counters: &Counters) -> impl Iterator<Item = (&'static str, 
 impl Counters {
     pub(crate) fn new() -> impl PinInit<Self> {
         pin_init!(Self {
-            received: Traffic::default(),
-            sent: Traffic::default(),
+            channels <- pin_init::init_array_from_fn(|_| CacheAligned::default()),
             values: core::array::from_fn(|_| Atomic::new(0)),
             name <- kext::new_spinlock_bh!(Name::default()),
         })
+    }
+
+    #[inline]
+    pub(crate) fn channel(&self, index: usize) -> &ChannelTraffic {
+        &self.channels[index % MAX_CHANNELS]
+    }
+
+    fn sum(&self, channels: Range<usize>, part: impl Fn(&ChannelTraffic) -> u64) -> u64 {
+        let channels = self.channels.iter().take(channels.end).skip(channels.start);
+        channels.fold(0, |sum, channel| sum.wrapping_add(part(channel)))
+    }
+
+    /// The packets and the bytes of some channels.
+    pub(crate) fn traffic(&self, channels: Range<usize>) -> Statistics {
+        let sum = |part: fn(&ChannelTraffic) -> u64| self.sum(channels.clone(), part);
+        Statistics {
+            rx_packets: sum(|it| it.received.packets.get()),
+            rx_bytes: sum(|it| it.received.bytes.get()),
+            tx_packets: sum(|it| {
+                it.as_datagrams
+                    .packets
+                    .get()
+                    .wrapping_add(it.on_connections.packets.get())
+            }),
+            tx_bytes: sum(|it| {
+                it.as_datagrams
+                    .bytes
+                    .get()
+                    .wrapping_add(it.on_connections.bytes.get())
+            }),
+            ..Statistics::default()
+        }
     }
 
     #[cold]
@@ -138,16 +201,17 @@ impl Counters {
         self.add(counter, 1);
     }
 
+    /// Our own share of a counter, to which the HCA's driver may have more to add.
     pub(crate) fn get(&self, counter: Counter) -> u64 {
         use Counter::*;
 
         let parts: &[Counter] = match counter {
-            RxPackets => return self.received.packets.get(),
-            RxBytes => return self.received.bytes.get(),
-            RxConnected => return self.received.connected.get(),
-            TxPackets => return self.sent.packets.get(),
-            TxBytes => return self.sent.bytes.get(),
-            TxConnected => return self.sent.connected.get(),
+            RxPackets => return self.traffic(ALL_CHANNELS).rx_packets,
+            RxBytes => return self.traffic(ALL_CHANNELS).rx_bytes,
+            RxConnected => return self.sum(ALL_CHANNELS, |it| it.received_on_connections.get()),
+            TxPackets => return self.traffic(ALL_CHANNELS).tx_packets,
+            TxBytes => return self.traffic(ALL_CHANNELS).tx_bytes,
+            TxConnected => return self.sum(ALL_CHANNELS, |it| it.on_connections.packets.get()),
             TxErrors => &[TxOversize, TxMapFailed, TxFailed],
             RxDropped => &[RxRunt, RxOversize, RxNoMemory],
             TxDropped => &[
@@ -167,20 +231,26 @@ impl Counters {
         values.fold(0, |sum, value| sum.wrapping_add(value.load(Relaxed)))
     }
 
-    /// The counter named `NAMES[index]`.
-    pub(crate) fn by_index(&self, index: usize) -> u64 {
-        ALL.get(index).map_or(0, |&counter| self.get(counter))
+    /// Reads every counter, in the order of [`NAMES`]. `provider` is what the HCA's driver has counted.
+    pub(crate) fn read_all(&self, mut provider: Statistics, values: &mut [u64]) {
+        for (value, &counter) in values.iter_mut().zip(ALL) {
+            let theirs = counter.place_in(&mut provider).map_or(0, |theirs| *theirs);
+            *value = self.get(counter).wrapping_add(theirs);
+        }
     }
 
+    /// Adds the counters to those that `ip -s link` shows.
     pub(crate) fn summarise(&self, out: &mut Statistics) {
-        use Counter::*;
-
-        (out.rx_packets, out.rx_bytes) = (self.get(RxPackets), self.get(RxBytes));
-        (out.tx_packets, out.tx_bytes) = (self.get(TxPackets), self.get(TxBytes));
-        (out.rx_dropped, out.tx_dropped) = (self.get(RxDropped), self.get(TxDropped));
-        out.rx_length_errors = self.get(RxRunt).wrapping_add(self.get(RxOversize));
-        out.rx_errors = out.rx_length_errors.wrapping_add(self.get(RxFailed));
-        out.tx_errors = self.get(TxErrors);
-        out.multicast = self.get(Multicast);
+        for &counter in ALL {
+            if let Some(total) = counter.place_in(out) {
+                *total = total.wrapping_add(self.get(counter));
+            }
+        }
+        let length_errors = self
+            .get(Counter::RxRunt)
+            .wrapping_add(self.get(Counter::RxOversize));
+        let errors = length_errors.wrapping_add(self.get(Counter::RxFailed));
+        out.rx_length_errors = out.rx_length_errors.wrapping_add(length_errors);
+        out.rx_errors = out.rx_errors.wrapping_add(errors);
     }
 }

@@ -1,189 +1,184 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The data path: the datagram queue pair, the rings, and all that a packet meets.
+//! The data path: the datagram queue pairs, the rings, and all that a packet meets.
 //!
 //! It knows nothing of the control plane but how to wake it. The control plane drives it through
 //! the operations in [`ops`], and hears from it by [`Fault`]s and [`Report`]s.
+//!
+//! Its work is divided among *channels*. Each has a NAPI instance, completion queues on one
+//! interrupt vector, and some of the connections. On plain verbs it also has a transmit queue with a
+//! datagram queue pair. In enhanced mode the HCA's driver has the transmit queues and the datagrams.
 
+mod enhanced;
 mod lag;
 mod lids;
 mod ops;
+mod parking;
+mod qps;
 mod rc;
 mod routes;
 mod rx;
 mod segment;
+mod steering;
 mod tag;
 mod tx;
 mod ud;
 
 pub(crate) use lids::{LidSet, UnknownSender};
-pub(crate) use rc::{TxConnection, DEPTH as CONNECTION_DEPTH};
-pub(crate) use routes::{ConnectionRoute, MissPolicy, NextHop};
+pub(crate) use ops::Attachment;
+pub(crate) use qps::default_rings;
+pub(crate) use rc::{ConnectionId, TxConnection, DEPTH as CONNECTION_DEPTH};
+pub(crate) use routes::{ConnectionRoute, MissPolicy, NextHop, Report};
 pub(crate) use rx::LocalAddress;
 pub(crate) use segment::MAX_SEGMENTS;
 pub(crate) use tag::{MARKER as DRAIN_MARKER, MAX_CONNECTIONS};
-pub(crate) use tx::{BroadcastParams, Report, Tx};
+pub(crate) use tx::{BroadcastParams, Tx};
 
 use crate::{
     counters::{Counter, Counters},
-    params,
-    port::Port,
+    port::{Port, MAX_CHANNELS},
 };
 use core::ops::Deref;
-use kernel::{impl_flags, prelude::*, sync::Arc};
-use kext::sync::{Pending, SpinLockBh, Waker, Word};
+use kernel::{
+    impl_flags, new_mutex, new_spinlock,
+    prelude::*,
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, Mutex, SpinLock,
+    },
+};
+use kext::sync::{CacheAligned, Pending, SpinLockBh, Waker, Word};
 use net::{
-    ethtool::Rings,
     napi::{Finished, Poll},
     skb::Skb,
-    tx::{Lock, Queue},
+    tx::{Locks, Queue},
     Feature, Features,
 };
 use proto::address::Qpn;
-use rdma::{
-    cq::Cq,
-    qp::{Kind, Qp, Size},
-    Pd,
-};
+use qps::DatagramQp;
+use rc::TxConnections;
+use rdma::Pd;
+use routes::Routes;
 use rx::Rx;
+use steering::Steering;
 
 impl_flags!(
     /// A set of [`Fault`]s.
     #[derive(Clone, Copy)]
     pub(crate) struct Faults(u32);
 
-    /// What can go wrong with the datagram queue pair.
+    /// What can go wrong with the sending of datagrams.
     #[derive(Clone, Copy)]
     pub(crate) enum Fault {
-        /// A datagram could not be sent, which stops the queue pair's sending.
+        /// A datagram could not be sent, which stops its queue pair's sending.
         SendFailed = 1 << 0,
-        /// It refused a post.
+        /// A queue pair refused a post.
         PostRefused = 1 << 1,
-        /// It is in the error state.
+        /// A queue pair is in the error state.
         QpError = 1 << 2,
         /// The stack's watchdog fired.
         TxTimeout = 1 << 3,
     }
 );
 
-/// How deep `ethtool -G` can make the rings, unless a module parameter asks for more. A queue
-/// pair cannot be resized and its number is in the link address, so it is made this large.
-const DEEPEST: Rings = Rings { rx: 1024, tx: 512 };
-/// No HCA is asked for a shorter send queue than this, unless that is all it offers.
-const SHALLOWEST_TX: u32 = 128;
-
-/// The rings that the module parameters ask for, within the limits that the HCA advertises.
-pub(crate) fn default_rings(port: &Port) -> Rings {
-    let most = deepest_queue(port);
-    Rings {
-        rx: params::size(&params::RECEIVE_QUEUE).min(most),
-        tx: params::size(&params::SEND_QUEUE).min(most),
-    }
-}
-
-fn deepest_queue(port: &Port) -> u32 {
-    port.limits.queue_depth.min(port.limits.completions / 2)
-}
-
-/// The verbs objects of datagrams, which last as long as the interface.
-pub(crate) struct DatagramQp {
-    qp: Arc<Qp>,
-    cq: Arc<Cq>,
-    pd: Arc<Pd>,
-    max_rings: Rings,
-}
-
-impl DatagramQp {
-    /// `control` is woken for the queue pair's events.
-    ///
-    /// The depth that an HCA advertises may hold only for sends of one SGE, as on mlx5, and nothing
-    /// tells the true limit. So the send queue is halved until the HCA accepts it.
-    pub(crate) fn new(port: &Port, control: &Waker) -> Result<Self> {
-        let (rings, most) = (default_rings(port), deepest_queue(port));
-        let mut max_rings = Rings {
-            rx: rings.rx.max(DEEPEST.rx).min(most),
-            tx: rings.tx.max(DEEPEST.tx).min(most),
-        };
-        let pd = Pd::new(port.verbs.device(), crate::NAME)?;
-        let cq = Cq::new(&pd, max_rings.rx + max_rings.tx)?;
-        let receive = Size {
-            depth: max_rings.rx,
-            sges: port.datagram_layout().sges(),
-        };
-        let qp = loop {
-            let send = port.send_queue_size(max_rings.tx);
-            match Qp::new(&pd, &cq, send, Kind::IpDatagram(receive), control.clone()) {
-                Err(error) if [ENOMEM, EINVAL].contains(&error) && send.depth > SHALLOWEST_TX => {
-                    max_rings.tx = (send.depth / 2).max(SHALLOWEST_TX);
-                }
-                result => break result?,
-            }
-        };
-        Ok(Self {
-            qp,
-            cq,
-            pd,
-            max_rings,
-        })
-    }
-
-    /// The number that goes in the link address.
-    pub(crate) fn number(&self) -> Qpn {
-        Qpn::new(self.qp.number())
-    }
-
-    /// The deepest rings that it has room for.
-    pub(crate) fn max_rings(&self) -> Rings {
-        self.max_rings
-    }
-}
-
-/// The offloads of an interface whose send ring has `depth` requests.
-pub(crate) fn features(port: &Port, depth: u32) -> Features {
-    let mut features = Features::default();
+/// The offloads that an interface has of its own. In enhanced mode any packet may go to the HCA's
+/// driver, so it has only those of that driver.
+pub(crate) fn features(port: &Port, enhanced: bool) -> Features {
+    let (mut features, depth) = (Features::default(), default_rings(port).tx);
     if port.send_queue_size(depth).sges > 1 && depth >= MAX_SEGMENTS.into() {
         features = Feature::ScatterGather | Feature::TxChecksum | Feature::Segmentation;
     }
     if port.limits.checksum {
         features |= Feature::RxChecksum;
     }
-    features
+    match enhanced {
+        true => features & Feature::ScatterGather,
+        false => features,
+    }
 }
 
-/// All of an interface's data path but [`Tx`], which the network device keeps under its lock.
+/// The two halves of a channel, each under a lock of its own.
+#[pin_data]
+struct Channel {
+    /// There while the channel has a completion queue to poll.
+    #[pin]
+    rx: SpinLockBh<Option<KBox<Rx>>>,
+    #[pin]
+    connections: SpinLockBh<TxConnections>,
+}
+
+impl Channel {
+    fn new() -> impl PinInit<CacheAligned<Self>> {
+        CacheAligned::pinned(pin_init!(Self {
+            rx <- kext::new_spinlock_bh!(None),
+            connections <- kext::new_spinlock_bh!(TxConnections::default()),
+        }))
+    }
+}
+
+/// All of an interface's data path but each queue's [`Tx`], which the network device keeps.
 #[pin_data]
 pub(crate) struct DataPath {
     #[pin]
     counters: Counters,
+    /// The HCA's driver carries the datagrams.
+    enhanced: bool,
     /// 1 in connected mode.
     connected_mode: Word,
+    /// 1 if the traffic is to be sampled for adaptive moderation.
+    adaptive: Word,
+    /// The queue pair number in the link address, from registration on.
+    qpn: Word,
+    channels: Pin<KBox<[CacheAligned<Channel>; MAX_CHANNELS]>>,
+    /// How many of them are in use.
+    channel_count: Word,
+    /// Channel 0 has this completion vector, and the others those after it.
+    first_vector: u32,
+    steering: Steering,
+    /// The datagram queue pair of each channel that has one.
     #[pin]
-    rx: SpinLockBh<Option<Rx>>,
+    qps: Mutex<KVec<DatagramQp>>,
+    /// There while the queues run. The hot paths have references of their own.
+    #[pin]
+    routes: SpinLock<Option<Arc<Routes>>>,
     faults: Pending,
+    stranded: enhanced::Stranded,
     control: Waker,
-    /// Runs [`Handle::check_lag`].
+    /// Runs [`Self::check_lag`].
     lag_timer: Waker,
-    ud: DatagramQp,
+    pd: Arc<Pd>,
     port: Arc<Port>,
 }
 
 impl DataPath {
     pub(crate) fn new(
         port: Arc<Port>,
-        ud: DatagramQp,
+        enhanced: bool,
         control: Waker,
         lag_timer: Waker,
-    ) -> impl PinInit<Self> {
-        pin_init!(Self {
+    ) -> impl PinInit<Self, Error> {
+        static INTERFACES: Atomic<u32> = Atomic::new(0);
+
+        let channels = pin_init::pin_init_array_from_fn(|_| Channel::new());
+        try_pin_init!(Self {
             counters <- Counters::new(),
+            enhanced,
             connected_mode: Word::default(),
-            rx <- kext::new_spinlock_bh!(None),
+            adaptive: Word::default(),
+            qpn: Word::default(),
+            channels: KBox::pin_init(channels, GFP_KERNEL)?,
+            channel_count: Word::default(),
+            first_vector: INTERFACES.fetch_add(1, Relaxed),
+            steering: Steering::new()?,
+            qps <- new_mutex!(KVec::new()),
+            routes <- new_spinlock!(None),
             faults: Pending::new(),
+            stranded: enhanced::Stranded::new(),
             control,
             lag_timer,
-            ud,
-            port,
-        })
+            pd: Pd::new(port.verbs.device(), crate::NAME)?,
+            port: port.clone(),
+        }? Error)
     }
 
     pub(crate) fn counters(&self) -> &Counters {
@@ -194,14 +189,51 @@ impl DataPath {
         &self.port
     }
 
-    pub(crate) fn datagram_qp(&self) -> &DatagramQp {
-        &self.ud
+    /// Whether the HCA's driver carries the datagrams.
+    pub(crate) fn is_enhanced(&self) -> bool {
+        self.enhanced
     }
 
-    /// Joins it to the transmit lock of its device.
+    /// What users call it.
+    pub(crate) fn name(&self) -> &'static str {
+        if self.enhanced {
+            "enhanced"
+        } else {
+            "verbs"
+        }
+    }
+
+    /// The queue pair number in the link address.
     #[inline]
-    pub(crate) fn with<'a>(&'a self, tx: Lock<'a, Tx>) -> Handle<'a> {
+    pub(crate) fn qpn(&self) -> Qpn {
+        Qpn::new(self.qpn.get() as u32)
+    }
+
+    /// Records that number, once it is known.
+    pub(crate) fn set_qpn(&self, qpn: Qpn) {
+        self.qpn.set(qpn.get().into());
+    }
+
+    /// How many channels are in use.
+    #[inline]
+    pub(crate) fn channel_count(&self) -> usize {
+        (self.channel_count.get() as usize).max(1)
+    }
+
+    /// The completion vector of a channel.
+    pub(crate) fn vector(&self, channel: usize) -> u32 {
+        self.first_vector.wrapping_add(channel as u32)
+    }
+
+    /// Joins it to the transmit locks of its device.
+    #[inline]
+    pub(crate) fn with<'a>(&'a self, tx: Locks<'a, Tx>) -> Handle<'a> {
         Handle { path: self, tx }
+    }
+
+    #[inline]
+    fn channel(&self, index: usize) -> &Channel {
+        &self.channels[index % MAX_CHANNELS]
     }
 
     #[inline]
@@ -215,13 +247,21 @@ impl DataPath {
         self.control.wake();
     }
 
-    /// Sends, parks or drops a packet. `tx` is there while the queues run.
+    /// Sends, parks or drops a packet, or gives it back if the HCA's driver has just stopped the
+    /// queue. `tx` is there while the queues run.
     #[inline]
-    pub(crate) fn transmit(&self, tx: Option<&mut Tx>, queue: &Queue, skb: Skb, more: bool) {
-        match tx {
-            Some(tx) => tx.transmit(self, queue, skb, more),
-            None => self.counters.bump(Counter::TxLinkDown),
-        }
+    pub(crate) fn transmit(
+        &self,
+        tx: Option<&mut Tx>,
+        queue: &Queue,
+        skb: Skb,
+        more: bool,
+    ) -> Option<Skb> {
+        let Some(tx) = tx else {
+            self.counters.bump(Counter::TxLinkDown);
+            return None;
+        };
+        tx.transmit(self, queue, skb, more)
     }
 
     pub(crate) fn transmit_timed_out(&self) {
@@ -229,11 +269,11 @@ impl DataPath {
     }
 }
 
-/// A [`DataPath`] and its transmit lock, which together are the whole.
+/// A [`DataPath`] and its transmit locks, which together are the whole.
 #[derive(Clone, Copy)]
 pub(crate) struct Handle<'a> {
     path: &'a DataPath,
-    tx: Lock<'a, Tx>,
+    tx: Locks<'a, Tx>,
 }
 
 impl Deref for Handle<'_> {
@@ -246,10 +286,10 @@ impl Deref for Handle<'_> {
 }
 
 impl Handle<'_> {
-    /// The NAPI poll.
+    /// The NAPI poll of one channel.
     #[inline]
     pub(crate) fn poll<'p>(self, mut poll: Poll<'p>) -> Finished<'p> {
-        let mut rx = self.path.rx.lock();
+        let mut rx = self.channel(poll.index()).rx.lock();
         let Some(rx) = &mut *rx else {
             return poll.finish(0, || false);
         };

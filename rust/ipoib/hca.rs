@@ -3,13 +3,15 @@
 //! HCAs and their ports: an interface for each port, and the events that concern it.
 
 use crate::{
+    admin,
     control::Change,
     interface::{Interface, Origin, PortInterfaces, Registry},
-    port::Port,
+    port::{self, Port},
     state::GuidChoice,
 };
 use kernel::{prelude::*, str::BStr, sync::Arc};
-use net::{upper::AnyDevice, Rtnl, UnregisteredDevice};
+use kext::netdev::Room;
+use net::{upper::AnyDevice, Level, Ref, Rtnl, UnregisteredDevice};
 use proto::{
     address::{Gid, PKey},
     ports::PortList,
@@ -48,23 +50,54 @@ impl Served {
         Ok(this)
     }
 
+    /// An HCA may have its own data path for only one parent, which `ib_ipoib` may have taken. So a
+    /// refusal leaves the port to plain verbs.
     fn add_parent(&self) -> Result {
-        let (rtnl, interfaces) = (Rtnl::lock(), &self.interfaces);
-        interfaces.register(&rtnl)?;
-        let verbs = &interfaces.port.verbs;
-        let place = verbs.device().placement();
-        let unregistered =
-            UnregisteredDevice::new(&interfaces.registry.family, &rtnl, c"ib%d", Some(&place))?;
-        let pkey = PKey::new(verbs.default_pkey()?);
+        let rtnl = Rtnl::lock();
+        self.interfaces.register(&rtnl)?;
+        let Some(offer) = &self.interfaces.port.rdma_netdev else {
+            return self.create_parent(&rtnl, None).map(drop);
+        };
+        admin::children::make_room_for(&rtnl, offer.room());
+        match self.create_parent(&rtnl, Some(offer.room())) {
+            Err(error) if error != ENOMEM => {
+                self.create_parent(&rtnl, None)?.netdev().log(
+                    Level::Warning,
+                    format_args!(
+                        "using plain verbs, since the HCA refused enhanced mode: {error:?}"
+                    ),
+                );
+                Ok(())
+            }
+            result => result.map(drop),
+        }
+    }
+
+    /// `enhanced` is the room that the HCA's own data path needs, if that is to be used.
+    fn create_parent(&self, rtnl: &Rtnl, enhanced: Option<Room>) -> Result<Ref<Interface>> {
+        let (family, verbs) = (
+            &self.interfaces.registry.family,
+            &self.interfaces.port.verbs,
+        );
+        let (place, room) = (
+            verbs.device().placement(),
+            enhanced.unwrap_or_else(port::plain_room),
+        );
+        let unregistered = UnregisteredDevice::new(family, rtnl, c"ib%d", Some(&place), room)?;
+        let (origin, pkey) = (
+            Origin::Port {
+                enhanced: enhanced.is_some(),
+            },
+            PKey::new(verbs.default_pkey()?),
+        );
         Interface::create(
-            interfaces,
-            &rtnl,
+            &self.interfaces,
+            rtnl,
             unregistered,
-            Origin::Port,
+            origin,
             pkey,
             GuidChoice::Default,
         )
-        .map(drop)
     }
 }
 
@@ -106,9 +139,6 @@ impl rdma::client::Client for Client {
         }
         if served.is_empty() {
             return Err(EOPNOTSUPP);
-        }
-        if device.limits().own_netdev {
-            pr_info!("{shown}: using plain verbs, not the HCA's own IPoIB data path\n");
         }
         Ok(served)
     }

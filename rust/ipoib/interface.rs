@@ -9,7 +9,7 @@ pub(crate) use registry::{PortInterfaces, Registry};
 
 use crate::{
     control::{self, Change, Control},
-    datapath::{self, DataPath, DatagramQp},
+    datapath::{self, DataPath},
     port::Port,
     state::{Config, GuidChoice, Identity, State},
 };
@@ -18,13 +18,10 @@ use kernel::{
     prelude::*,
     sync::{Arc, Mutex},
 };
-use kext::work::Job;
-use net::{
-    ethtool::{Coalescing, Rings},
-    Device, Level, Ref, Rtnl, Setup, UnregisteredDevice,
-};
+use kext::{netdev::RdmaNetdev, work::Job};
+use net::{ethtool::Coalescing, Device, Level, Ref, Rtnl, Setup, UnregisteredDevice};
 use proto::{
-    address::{Gid, LinkAddress, PKey},
+    address::{Gid, LinkAddress, PKey, Qpn},
     frame::MIN_MTU,
     text::Mode,
 };
@@ -33,11 +30,31 @@ use registry::Member;
 /// How an interface came to be.
 pub(crate) enum Origin {
     /// It is its port's parent interface.
-    Port,
+    Port { enhanced: bool },
     /// It was made by writing to the parent's `create_child`.
     Sysfs(Ref<Interface>),
     /// It was made by `ip link add`.
     Netlink(Ref<Interface>),
+}
+
+impl Origin {
+    fn parent(&self) -> Option<&Device<Interface>> {
+        match self {
+            Self::Port { .. } => None,
+            Self::Sysfs(parent) | Self::Netlink(parent) => Some(parent),
+        }
+    }
+
+    /// The HCA's own data path, if a new interface is to use it. A child does where its parent
+    /// does, unless it is made in another namespace.
+    fn provider(&self, port: &Port, new: &UnregisteredDevice<'_, Interface>) -> Option<RdmaNetdev> {
+        let (offer, parent) = (
+            port.rdma_netdev.as_ref()?,
+            self.parent().map(Device::netdev),
+        );
+        let wanted = !matches!(self, Self::Port { enhanced: false });
+        (wanted && new.suits(offer, parent)).then(|| offer.clone())
+    }
 }
 
 /// How a child goes up and down with its parent.
@@ -84,7 +101,7 @@ struct LagTimer(Ref<Interface>);
 
 impl Job for LagTimer {
     fn run(&self) -> Option<u32> {
-        self.0.datapath.with(self.0.tx()).check_lag()
+        self.0.datapath.check_lag()
     }
 }
 
@@ -116,28 +133,26 @@ impl Interface {
         let worker = kext::new_worker!(&registry.queue)?;
         let lag_worker = kext::new_worker!(&registry.queue)?;
         let (waker, lag_timer) = (worker.waker(), lag_worker.waker());
-        let qp = DatagramQp::new(port, &waker)?;
-
-        let wanted = datapath::default_rings(port);
-        let rings = Rings {
-            tx: wanted.tx.min(qp.max_rings().tx),
-            ..wanted
-        };
+        let provider = origin.provider(port, &unregistered);
+        let (enhanced, rings) = (provider.is_some(), datapath::default_rings(port));
         let identity = Identity {
             gid: guid.gid(Gid::from_bytes(port.verbs.default_gid()?)),
             pkey,
             group_mtu: port.mtu,
+            receive_mtu: 0,
         };
         let setup = Setup {
-            address: port.link_address(qp.number(), identity.gid),
+            // Registration makes the queue pair, and so fills in its number.
+            address: port.link_address(Qpn::new(0), identity.gid),
             broadcast: LinkAddress::broadcast(pkey).to_bytes(),
             mtu: port.mtu.try_into()?,
             min_mtu: MIN_MTU,
             port: match origin {
-                Origin::Port => port.verbs.number().saturating_sub(1).try_into()?,
+                Origin::Port { .. } => port.verbs.number().saturating_sub(1).try_into()?,
                 _ => 0,
             },
-            features: datapath::features(port, rings.tx),
+            features: datapath::features(port, enhanced),
+            provider,
             is_vf: port.limits.is_vf,
         };
         let config = Config {
@@ -146,12 +161,13 @@ impl Interface {
             datagram_mtu: port.mtu,
             guid,
             rings,
+            channels: 1,
             coalescing: Coalescing::default(),
         };
         let interface = try_pin_init!(Self {
             state <- State::new(config, identity),
             control <- Control::new(waker.clone(), registry.rtnl_work.clone()),
-            datapath <- DataPath::new(port.clone(), qp, waker, lag_timer),
+            datapath <- DataPath::new(port.clone(), enhanced, waker, lag_timer),
             child_state <- new_mutex!(ChildState::Follows),
             debugfs <- new_mutex!(None),
             origin,
@@ -161,10 +177,11 @@ impl Interface {
 
         worker.start(job.write(ControlJob(dev.hold())));
         lag_worker.start(lag_job.write(LagTimer(dev.hold())));
-        if rings.tx < wanted.tx {
+        let sends = dev.state.config().rings.tx;
+        if !enhanced && sends < rings.tx {
             dev.netdev().log(
                 Level::Info,
-                format_args!("the HCA has room for only {} sends", rings.tx),
+                format_args!("the HCA has room for only {sends} sends"),
             );
         }
         let member = Member {
@@ -175,6 +192,17 @@ impl Interface {
         // The port's events reach it only from now on.
         dev.control.post(Change::Port);
         Ok(dev)
+    }
+
+    /// Makes its first datagram queue pair, and returns the address that has its number.
+    pub(crate) fn make_first_qp(&self, rtnl: &Rtnl) -> Result<[u8; LinkAddress::LEN]> {
+        let qpn = self.datapath.make_first_qp()?;
+        let most = self.datapath.max_rings().map_or(0, |most| most.tx);
+        self.state
+            .change_config(rtnl, |config| config.rings.tx = config.rings.tx.min(most));
+        Ok(self
+            .port()
+            .link_address(qpn, self.state.shown().identity.gid))
     }
 
     /// Ends its workers and its debugfs files, which hold its device.
@@ -193,10 +221,7 @@ impl Interface {
     }
 
     pub(crate) fn parent(&self) -> Option<&Device<Self>> {
-        match &self.origin {
-            Origin::Port => None,
-            Origin::Sysfs(parent) | Origin::Netlink(parent) => Some(parent),
-        }
+        self.origin.parent()
     }
 
     pub(crate) fn is_sysfs_child(&self) -> bool {
@@ -205,8 +230,7 @@ impl Interface {
 
     /// Its link address, if it had `gid`.
     pub(crate) fn link_address(&self, gid: Gid) -> [u8; LinkAddress::LEN] {
-        self.port()
-            .link_address(self.datapath.datagram_qp().number(), gid)
+        self.port().link_address(self.datapath.qpn(), gid)
     }
 
     pub(crate) fn child_state(&self, _: &Rtnl) -> ChildState {

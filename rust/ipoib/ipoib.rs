@@ -11,7 +11,7 @@
 //! - [`interface`] owns the parts of an interface.
 //! - [`control`] talks to the fabric.
 //! - [`datapath`] moves packets.
-//! - [`state`], [`port`], [`counters`] and [`params`] use no other.
+//! - [`state`] and [`counters`] are shared records, [`port`] has the limits, and [`params`] uses no other.
 
 #![forbid(unsafe_code)]
 

@@ -49,3 +49,21 @@ pub(crate) fn fit_to_group(dev: &Device<Interface>, rtnl: &Rtnl, group_mtu: u32)
         impose(dev, rtnl, config.datagram_mtu.min(group_mtu));
     }
 }
+
+/// In enhanced mode, has the HCA's driver receive datagrams of `mtu`, whatever the mode and the MTU.
+///
+/// On mlx5 a child receives into its parent's buffers, and resizing those interrupts the parent. So
+/// they only ever grow after the first join.
+pub(crate) fn fit_provider(dev: &Device<Interface>, rtnl: &Rtnl, mtu: u32) {
+    let Ok(mtu @ 1..) = u16::try_from(mtu) else {
+        return;
+    };
+    for dev in [dev.parent(), Some(dev)].into_iter().flatten() {
+        if let Err(error) = dev.grow_provider_mtu(rtnl, mtu) {
+            dev.netdev().log(
+                Level::Warning,
+                format_args!("the HCA's driver cannot receive datagrams of {mtu} bytes: {error:?}"),
+            );
+        }
+    }
+}

@@ -7,12 +7,12 @@ use crate::{
     control::Change,
     datapath::{Tx, MAX_SEGMENTS},
     interface::{control_of, Interface},
-    mtu,
+    mtu, rtnl_work,
 };
 use kernel::prelude::*;
 use kext::netdev::VfRequest;
 use net::{
-    napi::{Finished, Napi, Poll},
+    napi::{Finished, Poll},
     skb::Skb,
     tx::Queue,
     Device, Driver, Profile, Rtnl, Statistics,
@@ -21,6 +21,10 @@ use proto::{
     address::LinkAddress,
     frame::{EtherType, LinkHeader, LINK_HEADER_LEN, MAX_MTU, MIN_CONNECTED_MTU},
 };
+
+/// The most channels for connections in enhanced mode, where `ethtool -L` belongs to the HCA's
+/// driver. Each that has an incoming connection takes a shared receive queue's worth of memory.
+const ENHANCED_CHANNELS: u32 = 8;
 
 #[vtable]
 impl Driver for Interface {
@@ -36,14 +40,33 @@ impl Driver for Interface {
         watchdog_ms: 10_000,
     };
 
-    fn open(dev: &Device<Self>, rtnl: &Rtnl, napi: Napi) -> Result {
-        control_of(dev).open(rtnl, napi)?;
+    fn make_own_queue(&self, rtnl: &Rtnl) -> Result<Self::Address> {
+        self.make_first_qp(rtnl)
+    }
+
+    fn address_settled(&self, address: &Self::Address) {
+        self.datapath
+            .set_qpn(LinkAddress::parse(address).destination.qpn);
+    }
+
+    fn open(dev: &Device<Self>, rtnl: &Rtnl) -> Result {
+        let channels = match dev.datapath.is_enhanced() {
+            true => kext::online_cpus().min(ENHANCED_CHANNELS),
+            false => dev.state.config().channels,
+        };
+        control_of(dev).open(rtnl, &dev.set_napi_count(rtnl, channels as usize)?)?;
+        if let Err(error) = rtnl_work::run_provider(dev, rtnl) {
+            control_of(dev).close(rtnl);
+            return Err(error);
+        }
         admin::children::link_changed(dev, rtnl, true);
         Ok(())
     }
 
     fn stop(dev: &Device<Self>, rtnl: &Rtnl) {
         control_of(dev).close(rtnl);
+        // This only stops it, which cannot fail.
+        let _ = rtnl_work::run_provider(dev, rtnl);
         admin::children::link_changed(dev, rtnl, false);
     }
 
@@ -63,8 +86,13 @@ impl Driver for Interface {
     }
 
     #[inline]
-    fn transmit(&self, tx: Option<&mut Tx>, queue: &Queue, skb: Skb, more: bool) {
-        self.datapath.transmit(tx, queue, skb, more);
+    fn select_queue(&self, skb: &Skb) -> Option<usize> {
+        self.datapath.select_queue(skb)
+    }
+
+    #[inline]
+    fn transmit(&self, tx: Option<&mut Tx>, queue: &Queue, skb: Skb, more: bool) -> Option<Skb> {
+        self.datapath.transmit(tx, queue, skb, more)
     }
 
     fn transmit_timed_out(&self) {

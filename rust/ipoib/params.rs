@@ -14,6 +14,8 @@ parameter!(pub(crate) RECEIVE_QUEUE: Integer = 256, "recv_queue_size", 0o444,
     "Receive buffers of an interface (2 to 8192)");
 parameter!(pub(crate) UNSHARED_CONNECTIONS: Integer = 128, "max_nonsrq_conn_qp", 0o444,
     "Connections that an interface accepts on an HCA without shared receive queues (0 to 4096)");
+parameter!(pub(crate) ENHANCED: Integer = 1, "ipoib_enhanced", 0o444,
+    "1 to use the HCA's own IPoIB data path where it has one, 0 for plain verbs everywhere");
 parameter!(pub(crate) DEBUG: Integer = 0, "debug_level", 0o644,
     "Above 0, log the state changes of links, paths and connections");
 parameter!(pub(crate) MULTICAST_DEBUG: Integer = 0, "mcast_debug_level", 0o644,

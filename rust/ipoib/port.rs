@@ -2,7 +2,9 @@
 
 //! A port that we serve, and the sizes that its HCA allows.
 
+use crate::params;
 use kernel::{page::PAGE_SIZE, prelude::*};
+use kext::netdev::{RdmaNetdev, Room};
 use proto::{
     address::{Destination, Gid, LinkAddress, Qpn},
     frame::{GRH_LEN, HEADER_LEN, MAX_MTU},
@@ -13,9 +15,24 @@ use rdma::{mad::Agent, qp::Size, recv::Layout, Limits};
 /// 9000-byte packet fills over half of one, so it is not copied.
 const LARGE_PAGE: usize = 16 << 10;
 
+/// The most channels of an interface. The stack keeps a qdisc for each queue, even one not in use.
+pub(crate) const MAX_CHANNELS: usize = 16;
+
+/// The room of a network device on plain verbs: a channel for each CPU.
+pub(crate) fn plain_room() -> Room {
+    let channels = kext::online_cpus().min(MAX_CHANNELS as u32);
+    Room {
+        private: 0,
+        tx_queues: channels,
+        rx_queues: channels,
+    }
+}
+
 pub(crate) struct Port {
     pub(crate) verbs: rdma::port::Port,
     pub(crate) limits: Limits,
+    /// The HCA's own data path, if it has one and that is wanted.
+    pub(crate) rdma_netdev: Option<RdmaNetdev>,
     /// Asks the SA why a join was refused.
     pub(crate) agent: Agent,
     /// The largest payload of a datagram that we can send.
@@ -33,6 +50,7 @@ impl Port {
             receive_mtu: payload(state.receive_mtu)?,
             agent: Agent::new(&verbs)?,
             limits: verbs.device().limits(),
+            rdma_netdev: verbs.rdma_netdev().filter(|_| params::ENHANCED.get() != 0),
             verbs,
         })
     }

@@ -9,10 +9,13 @@ use crate::{
     interface::{ChildState, Interface, Registry},
     mtu,
 };
-use kernel::sync::Arc;
+use kernel::{prelude::*, sync::Arc};
 use kext::work::Job;
 use net::{Device, Level, Ref, Rtnl};
 use proto::address::LinkAddress;
+
+/// How long to wait before opening an HCA's driver again, after it has refused.
+const RETRY_MS: u32 = 1_000;
 
 pub(crate) struct RtnlWork(pub(crate) Arc<Registry>);
 
@@ -31,17 +34,48 @@ impl Job for RtnlWork {
         while let Some(dev) = self.next_to_delete(&rtnl) {
             Device::unregister(&mut rtnl, [&*dev]);
         }
+        let mut retry = None;
         for port in self.0.ports() {
             for dev in port.interfaces(&rtnl) {
                 *dev.datapath.counters().name.lock() = dev.netdev().name();
+                if let Err(error) = run_provider(&dev, &rtnl) {
+                    dev.netdev().log(
+                        Level::Warning,
+                        format_args!(
+                            "the HCA's driver cannot start its queues: {error:?}; retrying"
+                        ),
+                    );
+                    retry = Some(RETRY_MS);
+                }
                 show_identity(&dev, &rtnl);
                 announce_move(&dev, &rtnl);
                 follow_parent(&dev, &mut rtnl);
             }
         }
         self.0.name_debugfs_files(&rtnl);
-        None
+        retry
     }
+}
+
+/// In enhanced mode, stops and opens the HCA's driver as the control plane has stopped and started
+/// its own queues.
+pub(crate) fn run_provider(dev: &Device<Interface>, rtnl: &Rtnl) -> Result {
+    let wanted = dev.state.found().start;
+    if wanted == dev.state.shown().start {
+        return Ok(());
+    }
+    dev.stop_provider(rtnl);
+    let result = wanted.map_or(Ok(()), |start| dev.open_provider(rtnl, start.pkey_index));
+    let running = wanted.filter(|_| result.is_ok());
+    dev.state.change_shown(rtnl, |shown| shown.start = running);
+    dev.control.wake();
+    // They may receive on its queues.
+    if dev.parent().is_none() {
+        dev.siblings()
+            .children(rtnl)
+            .for_each(|child| child.control.wake());
+    }
+    result
 }
 
 /// Gives the stack the addresses and the MTU that the control plane found.
@@ -52,6 +86,7 @@ pub(crate) fn show_identity(dev: &Device<Interface>, rtnl: &Rtnl) {
     }
     let broadcast = LinkAddress::broadcast(found.pkey).to_bytes();
     dev.set_addresses(rtnl, &dev.link_address(found.gid), &broadcast);
+    mtu::fit_provider(dev, rtnl, found.receive_mtu);
     mtu::fit_to_group(dev, rtnl, found.group_mtu);
     dev.state.change_shown(rtnl, |shown| shown.identity = found);
     dev.control.wake();

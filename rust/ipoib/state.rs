@@ -23,6 +23,16 @@ pub(crate) struct Identity {
     pub(crate) pkey: PKey,
     /// The largest payload of a datagram in the broadcast group.
     pub(crate) group_mtu: u32,
+    /// In enhanced mode, the largest that a peer may send, or zero until the group has been joined.
+    pub(crate) receive_mtu: u32,
+}
+
+/// One start of the queues in enhanced mode, for which the HCA's driver must be opened.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Start {
+    pub(crate) pkey_index: u16,
+    /// Counts the starts, so that the HCA's driver is restarted with the queues. It wraps.
+    pub(crate) serial: u32,
 }
 
 /// Which GUID goes in the link address.
@@ -56,6 +66,8 @@ pub(crate) struct Config {
     pub(crate) datagram_mtu: u32,
     pub(crate) guid: GuidChoice,
     pub(crate) rings: Rings,
+    /// How many channels it has on plain verbs.
+    pub(crate) channels: u32,
     pub(crate) coalescing: Coalescing,
 }
 
@@ -68,6 +80,8 @@ pub(crate) struct Found {
     pub(crate) proposal_abandoned: bool,
     /// How often the link has come up at another LID or GID than before. It wraps.
     pub(crate) moves: u32,
+    /// There while the queues run in enhanced mode.
+    pub(crate) start: Option<Start>,
     /// Why there is no carrier.
     pub(crate) cause: Option<Cause>,
 }
@@ -77,6 +91,8 @@ pub(crate) struct Found {
 pub(crate) struct Shown {
     /// Carrier waits until this is the identity that was found.
     pub(crate) identity: Identity,
+    /// What the HCA's driver is open for. Joins and carrier wait until this is what was found.
+    pub(crate) start: Option<Start>,
     /// The moves that peers have been told of.
     pub(crate) moves: u32,
 }
@@ -99,12 +115,13 @@ impl State {
             rate: Rate::default(),
             proposal_abandoned: false,
             moves: 0,
+            start: None,
             cause: Some(Cause::Down),
         };
         pin_init!(Self {
             config <- new_spinlock!(config),
             found <- new_spinlock!(found),
-            shown <- new_spinlock!(Shown { identity, moves: 0 }),
+            shown <- new_spinlock!(Shown { identity, start: None, moves: 0 }),
         })
     }
 

@@ -15,6 +15,7 @@ fn advice(state: &str) -> Option<&'static str> {
         "no-subnet-manager" => "Start a subnet manager, such as opensm, on one node or switch.",
         "no-pkey" => "Add this port to the partition in the subnet manager's partitions.conf.",
         "no-guid" => "Have the subnet manager give the port this GUID, or set the link's address back.",
+        "parent-down" => "Bring the parent interface up.",
         "no-broadcast-group" => "Give the partition the \"ipoib\" flag in partitions.conf.",
         "group-mtu" => "Lower the partition's \"mtu=\" in partitions.conf, or raise the port's MTU.",
         "group-rate" => "Check the cable and the link's width, or lower the partition's \"rate=\" in partitions.conf.",

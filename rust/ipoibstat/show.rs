@@ -69,6 +69,9 @@ fn link(link: &Value) -> String {
         text += &format!(", child of {parent}");
     }
     text += "\n";
+    if link["data_path"] == "enhanced" {
+        text += "  enhanced mode: the HCA's driver carries the datagrams\n";
+    }
 
     let drops = link["drops"]
         .as_object()

@@ -9,6 +9,7 @@ pub mod hash;
 pub mod lease;
 pub mod netdev;
 pub mod param;
+pub mod rcu;
 pub mod sync;
 pub mod work;
 
@@ -18,6 +19,12 @@ use kernel::{prelude::*, types::NotThreadSafe};
 pub fn random_u32() -> u32 {
     // SAFETY: `get_random_u32` has no precondition, and works in any context.
     unsafe { sys::get_random_u32() }
+}
+
+/// How many CPUs are online.
+pub fn online_cpus() -> u32 {
+    // SAFETY: `num_online_cpus` only reads a counter.
+    unsafe { sys::num_online_cpus() }
 }
 
 /// While this lives, the task's allocations start no I/O to free memory.

@@ -3,6 +3,7 @@
 //! The few things about a network device that the RDMA core gives or asks for.
 
 use core::marker::PhantomData;
+use kernel::sync::Arc;
 
 pub use sys::{ifla_vf_guid as VfGuid, ifla_vf_info as VfConfig, ifla_vf_stats as VfStats};
 
@@ -39,6 +40,93 @@ impl Placement<'_> {
     /// The network namespace.
     pub fn namespace(&self) -> *mut sys::net {
         self.namespace
+    }
+}
+
+/// The room that a network device is allocated with.
+#[derive(Clone, Copy, Default)]
+pub struct Room {
+    /// The bytes of its private area.
+    pub private: u32,
+    /// Its transmit queues.
+    pub tx_queues: u32,
+    /// Its receive queues.
+    pub rx_queues: u32,
+}
+
+/// An HCA driver's offer to be the data path of a port's IPoIB devices: a `struct rdma_netdev`.
+///
+/// # Invariants
+///
+/// `owner` keeps `hca` registered. That has the port, and its driver needs `room` for a device there.
+#[derive(Clone)]
+pub struct RdmaNetdev {
+    hca: *mut sys::ib_device,
+    port: u32,
+    room: Room,
+    _owner: Arc<dyn Send + Sync>,
+}
+
+// SAFETY: The pointer is only handed to the RDMA core and to the HCA's driver, which lock for it.
+unsafe impl Send for RdmaNetdev {}
+// SAFETY: Nothing in it changes after it is made.
+unsafe impl Sync for RdmaNetdev {}
+
+impl RdmaNetdev {
+    /// Describes an offer.
+    ///
+    /// # Safety
+    ///
+    /// The arguments satisfy the invariants.
+    pub unsafe fn new(
+        hca: *mut sys::ib_device,
+        port: u32,
+        room: Room,
+        owner: Arc<dyn Send + Sync>,
+    ) -> Self {
+        Self {
+            hca,
+            port,
+            room,
+            _owner: owner,
+        }
+    }
+
+    /// The HCA, and the number of the port.
+    #[inline]
+    pub fn port(&self) -> (*mut sys::ib_device, u32) {
+        (self.hca, self.port)
+    }
+
+    /// What the HCA's driver asks for.
+    pub fn room(&self) -> Room {
+        self.room
+    }
+}
+
+/// An address handle that is lent to an HCA's driver for one send.
+///
+/// # Invariants
+///
+/// The handle is live for `'a`.
+#[derive(Clone, Copy)]
+pub struct AhRef<'a>(*mut sys::ib_ah, PhantomData<&'a ()>);
+
+impl AhRef<'_> {
+    /// Lends a handle.
+    ///
+    /// # Safety
+    ///
+    /// `raw` satisfies the invariant.
+    #[inline]
+    pub unsafe fn new(raw: *mut sys::ib_ah) -> Self {
+        Self(raw, PhantomData)
+    }
+
+    /// The handle.
+    #[inline]
+    pub fn as_raw(self) -> *mut sys::ib_ah {
+        self.0
     }
 }
 

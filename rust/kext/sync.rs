@@ -2,7 +2,7 @@
 
 //! A spinlock shared with softirqs, events that need no memory to post, and shared words.
 
-use core::cell::UnsafeCell;
+use core::{cell::UnsafeCell, ops::Deref};
 use kernel::{
     bindings,
     prelude::*,
@@ -79,6 +79,36 @@ impl Word {
     #[inline]
     pub fn add(&self, amount: u32) {
         self.set(self.get().wrapping_add(amount.into()));
+    }
+}
+
+/// A value on cache lines of its own, so that writing it disturbs no reader of its neighbours.
+#[derive(Default)]
+#[pin_data]
+#[repr(align(64))]
+pub struct CacheAligned<T> {
+    #[pin]
+    value: T,
+}
+
+impl<T> CacheAligned<T> {
+    /// Wraps a value.
+    pub fn new(value: T) -> Self {
+        Self { value }
+    }
+
+    /// Wraps a value that must be made in place.
+    pub fn pinned(value: impl PinInit<T>) -> impl PinInit<Self> {
+        pin_init!(Self { value <- value })
+    }
+}
+
+impl<T> Deref for CacheAligned<T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.value
     }
 }
 

@@ -4,18 +4,26 @@
 
 mod driver;
 mod private;
+mod provider;
+mod queues;
 
-pub use driver::{Driver, Profile, Statistics};
+pub use driver::{Driver, Profile};
 pub use private::FamilyRef;
 pub(crate) use private::{read_address, write_addresses, FamilyData, Private};
 
 use crate::{
-    netdev::{Netdev, TrackedRef},
+    netdev::{Netdev, Statistics, TrackedRef},
     rtnl::Rtnl,
     tx,
 };
 use core::{marker::PhantomData, ops::Deref};
-use kernel::{error::to_result, prelude::*, ptr::project, sync::atomic::Relaxed, types::Opaque};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    ptr::project,
+    sync::atomic::Relaxed,
+    types::{Opaque, ScopeGuard},
+};
 
 /// A network device of driver `T`, to whose data it dereferences.
 ///
@@ -82,11 +90,38 @@ impl<T: Driver> Device<T> {
         Ref(unsafe { TrackedRef::new(self.as_raw()) }, PhantomData)
     }
 
-    /// Its transmit lock.
+    /// The locks of its transmit queues.
     #[inline]
-    pub fn tx(&self) -> tx::Lock<'_, T::Tx> {
-        // SAFETY: By the invariant of `Private`, this device's transmit lock guards the field.
-        unsafe { tx::Lock::new(self.netdev(), &self.private().tx) }
+    pub fn tx(&self) -> tx::Locks<'_, T::Tx> {
+        let private = self.private();
+        // SAFETY: By the invariant of `Private`, each of this device's queues guards its slot.
+        unsafe { tx::Locks::new(self.netdev(), &private.tx, private.saved().is_none()) }
+    }
+
+    /// Its provider's counters and the driver's, added up.
+    pub fn totals(&self) -> Statistics {
+        let provider = self.netdev().provider();
+        let mut totals = provider.map_or_else(Statistics::default, |it| it.statistics());
+        self.statistics(&mut totals);
+        totals
+    }
+
+    /// Records that the caller has the instance lock, if the device's operations need it, until the
+    /// result is dropped. The core takes it around most callbacks.
+    pub(crate) fn assume_ops_locked<'a>(&'a self, _: &'a Rtnl) -> impl Sized + 'a {
+        let locked = &self.private().ops_locked;
+        ScopeGuard::new_with_data(locked.replace(true), |before| locked.set(before))
+    }
+
+    /// Takes the instance lock, if the device's operations need it and this task does not have it.
+    pub(crate) fn lock_ops<'a>(&'a self, rtnl: &'a Rtnl) -> impl Sized + 'a {
+        let lock = (!self.private().ops_locked.get()).then(|| {
+            // SAFETY: By the invariant, the device is live.
+            unsafe { sys::netdev_lock_ops(self.as_raw()) };
+            // SAFETY: The lock was taken above, and the raw pointer keeps the guard on this task.
+            ScopeGuard::new_with_data(self.as_raw(), |raw| unsafe { sys::netdev_unlock_ops(raw) })
+        });
+        (self.assume_ops_locked(rtnl), lock)
     }
 
     /// Changes the MTU as an administrator would, through [`Driver::change_mtu`].
@@ -95,8 +130,9 @@ impl<T: Driver> Device<T> {
         if !self.netdev().is_registered(rtnl) {
             return Err(ENODEV);
         }
-        // SAFETY: The device is registered and RTNL is held.
-        to_result(unsafe { sys::dev_set_mtu(self.as_raw(), mtu.into()) })
+        let _locked = self.lock_ops(rtnl);
+        // SAFETY: The device is registered, and we hold the locks of its operations.
+        to_result(unsafe { sys::netif_set_mtu(self.as_raw(), mtu.into()) })
     }
 
     /// Sets the smallest MTU that the core accepts and shows.
@@ -134,6 +170,7 @@ impl<T: Driver> Device<T> {
         if holds(own_field, own) && holds(project!(raw, .broadcast).cast(), broadcast) {
             return;
         }
+        let _ops_locked = self.lock_ops(rtnl);
         let locked = self.netdev().lock_addresses();
         // SAFETY: The device is this driver's, and we hold RTNL and the address lock.
         unsafe { write_addresses::<T>(raw, own, broadcast) };
@@ -147,9 +184,11 @@ impl<T: Driver> Device<T> {
     /// Sends a gratuitous ARP and an unsolicited neighbour advertisement for each address.
     pub fn announce(&self, rtnl: &Rtnl) {
         if self.netdev().is_registered(rtnl) {
+            let locked = self.lock_ops(rtnl);
             // This has the stack notice a new carrier now. Until it does, it drops packets.
-            // SAFETY: The device is registered and RTNL is held.
+            // SAFETY: The device is registered, and we hold the locks of its operations.
             unsafe { sys::ethtool_op_get_link(self.as_raw()) };
+            drop(locked);
             // SAFETY: The device is registered and RTNL is held.
             unsafe { sys::__netdev_notify_peers(self.as_raw()) };
         }

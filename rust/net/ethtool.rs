@@ -2,16 +2,20 @@
 
 //! What `ethtool` and the netdev netlink family read and set.
 
+mod provider;
+mod queue_stats;
+
 use crate::{
-    device::{Device, Driver, Private, Statistics},
+    device::{Device, Driver},
     extack::{answer, Refusal},
+    netdev::Statistics,
     rtnl::Rtnl,
 };
-use core::marker::PhantomData;
+use core::{marker::PhantomData, ops::Range};
 use kernel::{error::from_result, prelude::*};
 
 /// Depths of the two rings.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Rings {
     /// Receive buffers.
     pub rx: u32,
@@ -43,8 +47,11 @@ pub trait Ethtool: Driver {
     /// The name of the hardware on its bus.
     fn bus(&self) -> &[u8];
 
-    /// The counter named `COUNTERS[index]`.
-    fn counter(&self, index: usize) -> u64;
+    /// Reads the counters, in the order of their names.
+    fn counters(dev: &Device<Self>, values: &mut [u64]);
+
+    /// The packets and bytes of some of its queues, including any that are no longer in use.
+    fn queue_statistics(&self, queues: Range<usize>) -> Statistics;
 
     /// The link's speed in Mb/s. Only asked when there is carrier.
     fn speed(&self) -> Option<u32>;
@@ -55,6 +62,12 @@ pub trait Ethtool: Driver {
     /// Changes the depths to ones no larger than the largest.
     fn set_rings(dev: &Device<Self>, rtnl: &Rtnl, rings: Rings) -> Result<(), Refusal>;
 
+    /// The most channels that it can have. A channel is a queue in each direction.
+    fn max_channels(dev: &Device<Self>) -> u32;
+
+    /// Changes their number to another from one to the most. Not called under a provider.
+    fn set_channels(dev: &Device<Self>, rtnl: &Rtnl, count: u32) -> Result;
+
     /// The moderation in use.
     fn coalescing(&self) -> Coalescing;
 
@@ -63,12 +76,13 @@ pub trait Ethtool: Driver {
 }
 
 /// Copies as much of `text` as leaves a terminator, and zeroes the rest of `field`.
-fn fill(field: &mut [u8; 32], text: &[u8]) {
-    *field = core::array::from_fn(|at| text.get(at).filter(|_| at < 31).copied().unwrap_or(0));
+fn fill<'a>(field: &mut [u8; 32], text: impl IntoIterator<Item = &'a u8>) {
+    let mut text = text.into_iter().take(31);
+    *field = core::array::from_fn(|_| text.next().copied().unwrap_or(0));
 }
 
 /// The core calls these on a registered device of driver `T` and lends initialised structures.
-/// The device takes no instance lock, so the `ethtool` ones run under RTNL.
+/// A device that has [`Self::ETHTOOL`] takes no instance lock, so those run under RTNL.
 pub(crate) struct Ops<T>(PhantomData<T>);
 
 impl<T: Ethtool> Ops<T> {
@@ -91,12 +105,6 @@ impl<T: Ethtool> Ops<T> {
         set_coalesce: Some(Self::set_coalesce),
         // SAFETY: A table of null pointers and clear flags is valid.
         ..unsafe { core::mem::zeroed() }
-    };
-
-    pub(crate) const QUEUES: sys::netdev_stat_ops = sys::netdev_stat_ops {
-        get_queue_stats_rx: Some(Self::get_queue_stats_rx),
-        get_queue_stats_tx: Some(Self::get_queue_stats_tx),
-        get_base_stats: Some(Self::get_base_stats),
     };
 
     /// # Safety
@@ -168,10 +176,9 @@ impl<T: Ethtool> Ops<T> {
     ) {
         // SAFETY: ethtool passes a registered device of `T`.
         let dev = unsafe { Device::<T>::from_raw(dev) };
-        for index in 0..T::COUNTERS.len() {
-            // SAFETY: The buffer has a value for each name that we counted.
-            unsafe { values.wrapping_add(index).write(dev.counter(index)) };
-        }
+        // SAFETY: The core lends a zeroed value for each name that we counted.
+        let values = unsafe { core::slice::from_raw_parts_mut(values, T::COUNTERS.len()) };
+        T::counters(dev, values);
     }
 
     /// # Safety
@@ -214,24 +221,35 @@ impl<T: Ethtool> Ops<T> {
     /// # Safety
     ///
     /// Only the core may call this, as the type describes.
-    unsafe extern "C" fn get_channels(_dev: *mut sys::net_device, now: *mut sys::ethtool_channels) {
-        // SAFETY: ethtool lends `now`, initialised, for writing.
-        let now = unsafe { &mut *now };
-        (now.max_combined, now.combined_count) = (1, 1);
+    unsafe extern "C" fn get_channels(dev: *mut sys::net_device, out: *mut sys::ethtool_channels) {
+        // SAFETY: ethtool passes a registered device of `T`.
+        let dev = unsafe { Device::<T>::from_raw(dev) };
+        // SAFETY: ethtool lends `out`, initialised, for writing.
+        let out = unsafe { &mut *out };
+        out.combined_count = dev.netdev().tx_queues() as u32;
+        out.max_combined = match dev.netdev().provider() {
+            Some(_) => out.combined_count,
+            None => T::max_channels(dev),
+        };
     }
 
-    /// The core lets through only what is within the limits, and that is what we have.
-    ///
     /// # Safety
     ///
     /// Only the core may call this, as the type describes.
     unsafe extern "C" fn set_channels(
-        _dev: *mut sys::net_device,
+        dev: *mut sys::net_device,
         new: *mut sys::ethtool_channels,
     ) -> c_int {
+        // SAFETY: ethtool holds RTNL, and passes a registered device of `T`.
+        let (dev, rtnl) = unsafe { Device::<T>::under_rtnl(dev) };
         // SAFETY: The core lends `new`, which it has filled in.
         let count = unsafe { (*new).combined_count };
-        from_result(|| if count == 1 { Ok(0) } else { Err(EINVAL) })
+        from_result(|| match count {
+            0 => Err(EINVAL),
+            _ if count as usize == dev.netdev().tx_queues() => Ok(0),
+            _ if dev.netdev().provider().is_some() => Err(EOPNOTSUPP),
+            _ => T::set_channels(dev, rtnl, count).map(|()| 0),
+        })
     }
 
     /// # Safety
@@ -275,64 +293,5 @@ impl<T: Ethtool> Ops<T> {
         let result = T::set_coalescing(dev, rtnl, new);
         // SAFETY: ethtool lends `extack`, which may be null.
         unsafe { answer(result, extack) }
-    }
-
-    /// # Safety
-    ///
-    /// `dev` is a device of `T` whose data is in place.
-    unsafe fn totals(dev: *mut sys::net_device) -> Statistics {
-        let mut totals = Statistics::default();
-        // SAFETY: By this function's contract, the data is in place.
-        unsafe { Private::<T>::of(dev) }
-            .driver
-            .statistics(&mut totals);
-        totals
-    }
-
-    /// # Safety
-    ///
-    /// Only the core may call this, as the type describes.
-    unsafe extern "C" fn get_queue_stats_rx(
-        dev: *mut sys::net_device,
-        _queue: c_int,
-        out: *mut sys::netdev_queue_stats_rx,
-    ) {
-        // SAFETY: The netdev family passes a registered device of `T`.
-        let totals = unsafe { Self::totals(dev) };
-        // SAFETY: The netdev family lends `out`, initialised, for writing.
-        let out = unsafe { &mut *out };
-        (out.packets, out.bytes) = (totals.rx_packets, totals.rx_bytes);
-    }
-
-    /// # Safety
-    ///
-    /// Only the core may call this, as the type describes.
-    unsafe extern "C" fn get_queue_stats_tx(
-        dev: *mut sys::net_device,
-        _queue: c_int,
-        out: *mut sys::netdev_queue_stats_tx,
-    ) {
-        // SAFETY: The netdev family passes a registered device of `T`.
-        let totals = unsafe { Self::totals(dev) };
-        // SAFETY: The netdev family lends `out`, initialised, for writing.
-        let out = unsafe { &mut *out };
-        (out.packets, out.bytes) = (totals.tx_packets, totals.tx_bytes);
-    }
-
-    /// The one queue pair carries everything, so nothing is left over.
-    ///
-    /// # Safety
-    ///
-    /// Only the core may call this, as the type describes.
-    unsafe extern "C" fn get_base_stats(
-        _dev: *mut sys::net_device,
-        rx: *mut sys::netdev_queue_stats_rx,
-        tx: *mut sys::netdev_queue_stats_tx,
-    ) {
-        // SAFETY: The netdev family lends `rx`, initialised, for writing.
-        let rx = unsafe { &mut *rx };
-        // SAFETY: The netdev family lends `tx`, initialised, for writing.
-        let tx = unsafe { &mut *tx };
-        (rx.packets, rx.bytes, tx.packets, tx.bytes) = (0, 0, 0, 0);
     }
 }

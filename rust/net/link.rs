@@ -15,6 +15,7 @@ use kernel::{
     prelude::*,
     types::Opaque,
 };
+use kext::netdev::Room;
 
 /// The most attributes that a kind can have.
 const MAX_ATTRIBUTES: usize = 15;
@@ -26,6 +27,9 @@ pub trait Link: Ethtool {
 
     /// The kind's attributes: an array whose first entry is attribute 1. Each is a `u16`.
     type Attributes: Default + AsRef<[Option<u16>]> + AsMut<[Option<u16>]>;
+
+    /// The room to allocate a new device with. Its lower device is not known yet.
+    fn room() -> Room;
 
     /// Registers `unregistered` on top of `lower`.
     fn create(
@@ -139,7 +143,7 @@ impl<T: Link> Ops<T> {
         _rx_queues: c_uint,
     ) -> *mut sys::net_device {
         // SAFETY: rtnetlink has copied the name to a buffer of `IFNAMSIZ` bytes.
-        unsafe { allocate::<T>(name, origin) }
+        unsafe { allocate::<T>(name, origin, T::room()) }
     }
 
     /// The namespace in which the index of `IFLA_LINK` is to be looked up.

@@ -14,7 +14,7 @@ use kernel::{
         atomic::{Atomic, Relaxed},
         Arc,
     },
-    types::Opaque,
+    types::{Opaque, ScopeGuard},
 };
 use kext::sync::{Wake, Waker};
 
@@ -44,6 +44,9 @@ struct Inner {
     dim: Opaque<sys::dim>,
     /// DIM's latest advice: microseconds in the high half, frames in the low.
     advice: Atomic<u32>,
+    index: usize,
+    /// It serves the device's queues of that index.
+    has_queues: bool,
 }
 
 // SAFETY: NAPI's state bits serialise the use of both C structures.
@@ -111,37 +114,70 @@ impl Inner {
     }
 }
 
-/// The NAPI instance of a device's queues, which exists while the device is up.
+/// One of a device's NAPI instances, which exist only while the device is up.
 ///
-/// Only `ndo_open` and `ndo_stop` touch it, so a driver cannot end it without RTNL.
+/// The device owns it, so a driver cannot end it without RTNL.
 ///
 /// # Invariants
 ///
-/// It is added to a device and enabled. It is dropped under RTNL, before that device is freed.
+/// It is added to a device and enabled. It is dropped before that device is freed, under RTNL and,
+/// if the device's operations need that, its instance lock.
 pub(crate) struct Instance(Arc<Inner>);
 
+/// Holds a device's instance lock, which the caller already has if its operations need it.
+///
+/// # Safety
+///
+/// `dev` is live until the result is dropped.
+unsafe fn lock_instance(dev: *mut sys::net_device) -> impl Sized {
+    // SAFETY: By this function's contract, the device is live.
+    unsafe { sys::netdev_lock_ops_to_full(dev) };
+    // SAFETY: The device is still live, and the raw pointer keeps the guard on this task.
+    ScopeGuard::new_with_data(dev, |dev| unsafe { sys::netdev_unlock_full_to_ops(dev) })
+}
+
 impl Instance {
-    /// Adds and enables an instance. It gets the id and the settings of the device's last one.
+    /// Adds and enables an instance. If it `has_queues`, it gets the id and the settings of the last
+    /// one with its index. Beside a provider, those belong to the provider's instances.
     ///
     /// # Safety
     ///
-    /// RTNL is held, `dev` has no other instance and suits `H`, and the caller keeps the invariant
-    /// on dropping.
-    pub(crate) unsafe fn new<H: Handler>(dev: &Netdev) -> Result<Self> {
+    /// The locks of the invariant are held, `dev` suits `H` and has no other instance with the
+    /// index, and the caller keeps the invariant on dropping.
+    pub(crate) unsafe fn new<H: Handler>(
+        dev: &Netdev,
+        index: usize,
+        has_queues: bool,
+    ) -> Result<Self> {
+        let (tx_queues, rx_queues) = dev.max_queues();
+        if has_queues && index >= tx_queues.min(rx_queues) {
+            return Err(EINVAL);
+        }
         let inner = init!(Inner {
             napi <- pin_init::init_zeroed(),
             dim <- pin_init::init_zeroed(),
             advice: Atomic::new(0),
+            index,
+            has_queues,
         });
         let this = Self(Arc::init(inner, GFP_KERNEL)?);
-        let napi = this.0.napi.get();
+        let (dev, napi) = (dev.as_raw(), this.0.napi.get());
         // SAFETY: The work stays in place, and `drop` cancels it.
         unsafe { sys::sys_init_work(this.0.dim_work(), Some(Inner::advise::<H>)) };
-        // SAFETY: The structure is zeroed and stays in place until `drop` has deleted it. A device
-        // has a NAPI configuration for each queue, so it has the first.
-        unsafe { sys::netif_napi_add_config(dev.as_raw(), napi, Some(Inner::poll::<H>), 0) };
-        // SAFETY: The instance has just been added, so it is disabled.
-        unsafe { sys::napi_enable(napi) };
+        // SAFETY: By the invariant of `Netdev`, the device is live.
+        let _locked = unsafe { lock_instance(dev) };
+        if has_queues {
+            // SAFETY: The structure is zeroed and stays in place until `drop` has deleted it. A
+            // device has a NAPI configuration for each queue.
+            unsafe {
+                sys::netif_napi_add_config_locked(dev, napi, Some(Inner::poll::<H>), index as c_int)
+            };
+        } else {
+            // SAFETY: The structure is zeroed and stays in place until `drop` has deleted it.
+            unsafe { sys::netif_napi_add_locked(dev, napi, Some(Inner::poll::<H>)) };
+        }
+        // SAFETY: The instance has just been added, so it is disabled. We hold the lock.
+        unsafe { sys::napi_enable_locked(napi) };
         // SAFETY: The caller holds RTNL, and `drop` unlinks the queues first.
         unsafe { this.link_queues(napi) };
         Ok(this)
@@ -151,9 +187,14 @@ impl Instance {
     ///
     /// RTNL is held, and `napi` is null or stays added until the queues are linked to another.
     unsafe fn link_queues(&self, napi: *mut sys::napi_struct) {
+        if !self.0.has_queues {
+            return;
+        }
         for kind in [sys::NETDEV_QUEUE_TYPE_RX, sys::NETDEV_QUEUE_TYPE_TX] {
-            // SAFETY: By the invariant the device is live, and it has a queue 0 of each kind.
-            unsafe { sys::netif_queue_set_napi(self.0.device(), 0, kind, napi) };
+            // SAFETY: By the invariant the device is live, and `new` saw that it has these queues.
+            unsafe {
+                sys::netif_queue_set_napi(self.0.device(), self.0.index as c_uint, kind, napi)
+            };
         }
     }
 
@@ -164,19 +205,21 @@ impl Instance {
 
 impl Drop for Instance {
     fn drop(&mut self) {
+        // SAFETY: By the invariant, the device is live.
+        let _locked = unsafe { lock_instance(self.0.device()) };
         // SAFETY: By the invariant, RTNL is held.
         unsafe { self.link_queues(core::ptr::null_mut()) };
         // SAFETY: By the invariant, the instance is enabled.
-        unsafe { sys::napi_disable(self.0.napi.get()) };
+        unsafe { sys::napi_disable_locked(self.0.napi.get()) };
         // SAFETY: The instance is disabled. Our own poll looks at the device after it completes,
         // with softirqs off, and deletion waits a grace period.
-        unsafe { sys::netif_napi_del(self.0.napi.get()) };
+        unsafe { sys::netif_napi_del_locked(self.0.napi.get()) };
         // SAFETY: `new` initialised the work, and only a poll queues it.
         unsafe { sys::cancel_work_sync(self.0.dim_work()) };
     }
 }
 
-/// A driver's handle on its NAPI instance. Once the device has gone down, it schedules nothing.
+/// A driver's handle on a NAPI instance. Once that has ended, it schedules nothing.
 #[derive(Clone)]
 pub struct Napi(Arc<Inner>);
 
@@ -213,6 +256,12 @@ pub struct Poll<'a>(&'a Inner, u32, PhantomData<*mut ()>);
 pub struct Finished<'a>(u32, PhantomData<fn(&'a ()) -> &'a ()>);
 
 impl<'a> Poll<'a> {
+    /// Which of the device's instances is polling.
+    #[inline]
+    pub fn index(&self) -> usize {
+        self.0.index
+    }
+
     /// The most packets that it may receive.
     #[inline]
     pub fn budget(&self) -> u32 {

@@ -1,20 +1,23 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Network devices with one queue pair, for drivers written in safe Rust.
+//! Network devices for drivers written in safe Rust.
 //!
 //! A driver implements [`Driver`] and its companion traits, makes a [`Family`], and registers
 //! devices from [`UnregisteredDevice`]s. Calling contexts are types: [`Rtnl`] proves that RTNL is held,
 //! [`tx::Queue`] the transmit lock, and [`napi::Poll`] a NAPI poll.
 //!
-//! The modules are layers. `netdev`, [`tx`], [`skb`], [`napi`] and [`pool`] know nothing of drivers.
-//! `device` joins a driver's data to a device. The others hold the C tables that call a driver.
+//! The modules are layers. `netdev`, [`tx`], [`skb`], [`napi`], [`pool`] and [`enhanced`] know
+//! nothing of drivers. `device` joins a driver's data to a device. The others hold the C tables that
+//! call a driver.
 
 #![warn(clippy::multiple_unsafe_ops_per_block)]
 
 mod device;
+pub mod enhanced;
 pub mod ethtool;
 mod extack;
 mod family;
+mod header;
 pub mod link;
 pub mod napi;
 mod netdev;
@@ -30,10 +33,10 @@ pub mod sysfs;
 pub mod tx;
 pub mod upper;
 
-pub use device::{Device, Driver, FamilyRef, Profile, Ref, Statistics};
+pub use device::{Device, Driver, FamilyRef, Profile, Ref};
 pub use extack::Refusal;
 pub use family::Family;
-pub use netdev::{Feature, Features, Level, Name, Netdev};
+pub use netdev::{Feature, Features, Level, Name, Netdev, Statistics};
 pub use register::{Setup, UnregisteredDevice};
 pub use rename::NameWatch;
 pub use rtnl::{restart, Rtnl};

@@ -30,6 +30,9 @@ impl_flags!(
     }
 );
 
+/// The counters that `ip -s link` shows.
+pub type Statistics = sys::rtnl_link_stats64;
+
 /// A copy of a device's name.
 #[derive(Clone, Copy, Default)]
 pub struct Name([u8; 16]);
@@ -77,6 +80,15 @@ pub struct Netdev(Opaque<sys::net_device>);
 unsafe impl Sync for Netdev {}
 
 impl Netdev {
+    /// # Safety
+    ///
+    /// `raw` satisfies the invariant for `'a`.
+    #[inline]
+    pub(crate) unsafe fn from_raw<'a>(raw: *const sys::net_device) -> &'a Self {
+        // SAFETY: `Self` is transparent, and by this function's contract the device is live for `'a`.
+        unsafe { &*raw.cast() }
+    }
+
     #[inline]
     pub(crate) fn as_raw(&self) -> *mut sys::net_device {
         self.0.get()
@@ -150,6 +162,23 @@ impl Netdev {
         unsafe { mtu.read_volatile() }
     }
 
+    /// How many transmit queues the stack uses.
+    #[inline]
+    pub fn tx_queues(&self) -> usize {
+        let count = project!(self.as_raw(), .real_num_tx_queues);
+        // SAFETY: By the invariant the device is live. The core reads this word without a lock, too.
+        unsafe { count.read_volatile() as usize }
+    }
+
+    /// How many queues it was allocated with: transmit, and receive.
+    pub fn max_queues(&self) -> (usize, usize) {
+        // SAFETY: By the invariant the device is live, and the number is fixed at its allocation.
+        let tx = unsafe { (*self.as_raw()).num_tx_queues };
+        // SAFETY: By the invariant the device is live, and the number is fixed at its allocation.
+        let rx = unsafe { (*self.as_raw()).num_rx_queues };
+        (tx as usize, rx as usize)
+    }
+
     /// Takes the spinlock that guards its addresses, until the result is dropped.
     pub(crate) fn lock_addresses(&self) -> impl Sized + '_ {
         // SAFETY: By the invariant, the device is live.
@@ -191,6 +220,9 @@ pub(crate) struct TrackedRef {
     raw: NonNull<sys::net_device>,
     tracker: Opaque<sys::netdevice_tracker>,
 }
+
+// A tracker may move, as `new` says.
+impl Unpin for TrackedRef {}
 
 impl TrackedRef {
     /// Takes a reference, in any context.

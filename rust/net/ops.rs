@@ -1,17 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The `net_device_ops` and `header_ops` that call a [`Driver`].
+//! The `net_device_ops` that call a [`Driver`], and its provider where it has one.
+
+mod setup;
+mod vf;
 
 use crate::{
-    device::{read_address, Device, Driver, Private, Statistics},
-    napi::{self, Finished, Instance, Poll},
+    device::{read_address, Device, Driver, Private},
+    netdev::Statistics,
     rtnl::Rtnl,
     skb::Skb,
     tx::Queue,
 };
 use core::{marker::PhantomData, mem::ManuallyDrop};
 use kernel::{error::from_result, prelude::*, ptr::project, sync::atomic::Relaxed};
-use kext::netdev::VfRequest;
 
 /// The entry of a table for a method that the driver may leave out.
 macro_rules! optional {
@@ -29,37 +31,22 @@ macro_rules! optional {
 /// that can run before registration has succeeded show the driver no [`Device`].
 pub(crate) struct Ops<T>(PhantomData<T>);
 
-impl<T: Driver> napi::Handler for Ops<T> {
-    #[inline]
-    unsafe fn poll(dev: *mut sys::net_device, poll: Poll<'_>) -> Finished<'_> {
-        // SAFETY: `open` made the instance for a registered device of `T`, which is still live.
-        T::poll(unsafe { Device::from_raw(dev) }, poll)
-    }
-
-    unsafe fn moderation_advised(dev: *mut sys::net_device) {
-        // SAFETY: `open` made the instance for a registered device of `T`, which is still live.
-        unsafe { Device::<T>::from_raw(dev) }.moderation_advised();
-    }
-}
-
 impl<T: Driver> Ops<T> {
-    pub(crate) const HEADER: sys::header_ops = sys::header_ops {
-        create: optional!(T::HAS_WRITE_HEADER, Self::create_header),
-        // SAFETY: A table of null pointers is valid.
-        ..unsafe { core::mem::zeroed() }
-    };
-
     /// For a device on a virtual function, which controls no other and keeps its address.
     pub(crate) const VF: sys::net_device_ops = sys::net_device_ops {
-        ndo_uninit: optional!(T::HAS_UNINIT, Self::uninit),
+        ndo_init: Some(Self::init),
+        ndo_uninit: Some(Self::uninit),
         ndo_open: Some(Self::open),
         ndo_stop: Some(Self::stop),
+        ndo_select_queue: optional!(T::HAS_SELECT_QUEUE, Self::select_queue),
         ndo_start_xmit: Some(Self::start_xmit),
         ndo_features_check: optional!(T::HAS_CAN_SEGMENT, Self::features_check),
         ndo_tx_timeout: Some(Self::tx_timeout),
         ndo_set_rx_mode_async: optional!(T::HAS_MULTICAST_CHANGED, Self::set_rx_mode),
         ndo_change_mtu: Some(Self::change_mtu),
         ndo_get_stats64: Some(Self::get_stats64),
+        ndo_hwtstamp_get: Some(Self::hwtstamp_get),
+        ndo_hwtstamp_set: Some(Self::hwtstamp_set),
         ndo_get_iflink: optional!(T::HAS_LOWER, Self::get_iflink),
         // SAFETY: A table of null pointers is valid.
         ..unsafe { core::mem::zeroed() }
@@ -77,96 +64,86 @@ impl<T: Driver> Ops<T> {
 
     /// # Safety
     ///
-    /// `skb` is lent for writing, and `to` is null or an address of a device of `T`.
-    unsafe extern "C" fn create_header(
-        skb: *mut sys::sk_buff,
-        _dev: *mut sys::net_device,
-        protocol: u16,
-        to: *const c_void,
-        _from: *const c_void,
-        _len: c_uint,
-    ) -> c_int {
-        let len = T::PROFILE.header_len;
-        // SAFETY: The core lends the packet, and the reference ends before it is changed.
-        let sys::sk_buff { data, head, .. } = unsafe { &*skb };
-        // An unaddressed packet socket gives null, and a bond that is coming apart too little room.
-        if to.is_null() || data.addr().wrapping_sub(head.addr()) < len.into() {
-            return EINVAL.to_errno();
-        }
-        // SAFETY: `to` is not null, so it is an address of this device.
-        let Ok(to) = (unsafe { read_address::<T>(to.cast()) }) else {
-            return EINVAL.to_errno();
-        };
-        // SAFETY: The core lends the packet for writing, and it has the headroom.
-        let header = unsafe { sys::skb_push(skb, len.into()) }.cast::<u8>();
-        // SAFETY: `skb_push` has made room for `len` bytes at `header`.
-        unsafe { header.write_bytes(0, len.into()) };
-        // SAFETY: Those bytes are now initialised, and nothing else refers to them.
-        let header = unsafe { core::slice::from_raw_parts_mut(header, len.into()) };
-        T::write_header(&to, protocol, header);
-        len.into()
-    }
-
-    /// # Safety
-    ///
-    /// RTNL is held, and `dev` is a device of `T` whose data is in place.
-    unsafe extern "C" fn uninit(dev: *mut sys::net_device) {
-        // SAFETY: The core calls `ndo_uninit` before the destructor, so the data is in place.
-        let private = unsafe { Private::<T>::of(dev) };
-        // SAFETY: The core calls `ndo_uninit` under RTNL.
-        private.driver.uninit(unsafe { Rtnl::held() });
-    }
-
-    /// # Safety
-    ///
-    /// RTNL is held, and `dev` is a registered device of `T` that is down.
+    /// `dev` is a registered device of `T` that is down, and the locks of its operations are held.
     unsafe extern "C" fn open(dev: *mut sys::net_device) -> c_int {
         // SAFETY: The core calls `ndo_open` under RTNL, on a registered device of `T`.
         let (dev, rtnl) = unsafe { Device::<T>::under_rtnl(dev) };
-        from_result(|| {
-            // SAFETY: A device that is down has no instance. This one is dropped here if opening
-            // fails, and otherwise by `stop`, which the core calls under RTNL before it frees the
-            // device.
-            let napi = unsafe { Instance::new::<Self>(dev.netdev()) }?;
-            T::open(dev, rtnl, napi.handle())?;
-            // SAFETY: By the invariant of `Private`, RTNL guards the field.
-            unsafe { *dev.private().napi.get() = Some(napi) };
-            Ok(0)
-        })
+        let _locked = dev.assume_ops_locked(rtnl);
+        // SAFETY: By the invariant of `Private`, RTNL guards the field.
+        unsafe { *dev.private().napi.get() = Some(KVec::new()) };
+        let result = T::open(dev, rtnl);
+        if result.is_err() {
+            Self::end_queues(dev, rtnl);
+        }
+        from_result(|| result.map(|()| 0))
     }
 
     /// # Safety
     ///
-    /// RTNL is held, and `dev` is a registered device of `T`.
+    /// `dev` is a registered device of `T`, and the locks of its operations are held.
     unsafe extern "C" fn stop(dev: *mut sys::net_device) -> c_int {
         // SAFETY: The core calls `ndo_stop` under RTNL, on a registered device of `T`.
         let (dev, rtnl) = unsafe { Device::<T>::under_rtnl(dev) };
+        let _locked = dev.assume_ops_locked(rtnl);
         T::stop(dev, rtnl);
+        Self::end_queues(dev, rtnl);
+        0
+    }
+
+    fn end_queues(dev: &Device<T>, rtnl: &Rtnl) {
+        dev.stop_provider(rtnl);
         // SAFETY: By the invariant of `Private`, RTNL guards the field.
         drop(unsafe { dev.private().napi.get().replace(None) });
-        0
     }
 
     /// # Safety
     ///
-    /// `dev` is a device of `T` that is up, its queue is locked, and `skb` is given to us.
-    unsafe extern "C" fn start_xmit(
+    /// `dev` is a device of `T` that is about to be given `skb`, and RCU is held.
+    unsafe extern "C" fn select_queue(
+        dev: *mut sys::net_device,
         skb: *mut sys::sk_buff,
+        subordinate: *mut sys::net_device,
+    ) -> u16 {
+        // SAFETY: The core transmits only on a registered device, and RCU keeps it.
+        let device = unsafe { Device::<T>::from_raw(dev) };
+        // SAFETY: The core lends the packet, and it is not dropped here.
+        let chosen = device.select_queue(&ManuallyDrop::new(unsafe { Skb::from_raw(skb) }));
+        match chosen.and_then(|queue| queue.checked_rem(device.netdev().tx_queues())) {
+            Some(queue) => queue as u16,
+            // SAFETY: These are the arguments and the context of `ndo_select_queue`.
+            None => unsafe { sys::netdev_pick_tx(dev, skb, subordinate) },
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `dev` is a device of `T` that is up, `raw` is given to us, and the queue that it names is
+    /// locked.
+    unsafe extern "C" fn start_xmit(
+        raw: *mut sys::sk_buff,
         dev: *mut sys::net_device,
     ) -> sys::netdev_tx_t {
         // SAFETY: The core transmits only on a device that is up, so its data is in place.
         let private = unsafe { Private::<T>::of(dev) };
-        // SAFETY: The core holds the lock of the device's only queue until we return.
-        let queue = unsafe { Queue::held(dev) };
-        // SAFETY: By the invariant of `Private`, that lock guards the field.
-        let tx = unsafe { &mut *private.tx.get() }.as_deref_mut();
         // SAFETY: The packet is ours now. The core shares none with a device that lacks
         // `IFF_TX_SKB_SHARING`.
-        let skb = unsafe { Skb::from_raw(skb) };
+        let skb = unsafe { Skb::from_raw(raw) };
+        let Some(slot) = private.tx.get(skb.queue()) else {
+            return sys::NETDEV_TX_OK;
+        };
+        // SAFETY: The core holds the lock of the packet's queue until we return.
+        let queue = unsafe { Queue::held(dev, skb.queue() as u16, private.saved().is_none()) };
+        // SAFETY: By the invariant of `Private`, that lock guards the slot.
+        let tx = unsafe { &mut *slot.get() }.as_deref_mut();
         // SAFETY: This reads a flag of this CPU, where softirqs are off.
         let more = unsafe { sys::netdev_xmit_more() };
-        private.driver.transmit(tx, &queue, skb, more);
-        sys::NETDEV_TX_OK
+        match private.driver.transmit(tx, &queue, skb, more) {
+            Some(skb) if skb.as_raw() == raw => {
+                skb.into_raw();
+                sys::NETDEV_TX_BUSY
+            }
+            _ => sys::NETDEV_TX_OK,
+        }
     }
 
     /// # Safety
@@ -190,9 +167,16 @@ impl<T: Driver> Ops<T> {
     /// # Safety
     ///
     /// `dev` is a device of `T` whose data is in place.
-    unsafe extern "C" fn tx_timeout(dev: *mut sys::net_device, _queue: c_uint) {
-        // SAFETY: The watchdog holds a reference to the device, so its data is in place.
-        unsafe { Private::<T>::of(dev) }.driver.transmit_timed_out();
+    unsafe extern "C" fn tx_timeout(dev: *mut sys::net_device, queue: c_uint) {
+        // SAFETY: The watchdog holds a reference to a device that was registered.
+        let device = unsafe { Device::<T>::from_raw(dev) };
+        let provider = device.netdev().provider();
+        // SAFETY: By the invariant of `Provider`, the structure is filled in.
+        if let Some(report) = provider.and_then(|it| unsafe { (*it.rdma_netdev()).tx_timeout }) {
+            // SAFETY: These are the arguments and the context of `ndo_tx_timeout`.
+            unsafe { report(dev, queue) };
+        }
+        device.transmit_timed_out();
     }
 
     /// Leaves the copies of the lists unread: a driver reads the device's own when it is ready to.
@@ -217,7 +201,8 @@ impl<T: Driver> Ops<T> {
     unsafe extern "C" fn change_mtu(dev: *mut sys::net_device, wanted: c_int) -> c_int {
         let field = project!(mut dev, .mtu);
         // SAFETY: The core calls `ndo_change_mtu` under RTNL, on a registered device of `T`.
-        let (dev, rtnl) = unsafe { Device::under_rtnl(dev) };
+        let (dev, rtnl) = unsafe { Device::<T>::under_rtnl(dev) };
+        let _locked = dev.assume_ops_locked(rtnl);
         from_result(|| {
             let mtu = T::change_mtu(dev, rtnl, wanted as u32)?.min(T::PROFILE.max_mtu);
             // SAFETY: RTNL excludes other writers of the field, and its readers take no lock.
@@ -232,6 +217,7 @@ impl<T: Driver> Ops<T> {
     unsafe extern "C" fn set_mac_address(dev: *mut sys::net_device, address: *mut c_void) -> c_int {
         // SAFETY: The core calls `ndo_set_mac_address` under RTNL, on a registered device of `T`.
         let (dev, rtnl) = unsafe { Device::<T>::under_rtnl(dev) };
+        let _locked = dev.assume_ops_locked(rtnl);
         let bytes = address.cast::<u8>().wrapping_add(size_of::<u16>());
         from_result(|| {
             // SAFETY: A `sockaddr_storage` is a family, and then room for any link address.
@@ -247,10 +233,43 @@ impl<T: Driver> Ops<T> {
     ///
     /// `dev` is a device of `T` whose data is in place, and `statistics` is lent for writing.
     unsafe extern "C" fn get_stats64(dev: *mut sys::net_device, statistics: *mut Statistics) {
-        // SAFETY: The core asks only until it calls the destructor, so the data is in place.
-        let private = unsafe { Private::<T>::of(dev) };
-        // SAFETY: `dev_get_stats` lends a zeroed structure.
-        private.driver.statistics(unsafe { &mut *statistics });
+        // SAFETY: The core asks only of a registered device, and until it calls the destructor.
+        let totals = unsafe { Device::<T>::from_raw(dev) }.totals();
+        // SAFETY: `dev_get_stats` lends the structure for writing.
+        unsafe { statistics.write(totals) };
+    }
+
+    /// # Safety
+    ///
+    /// These are the arguments and the context of `ndo_hwtstamp_get`, for a device of `T`.
+    unsafe extern "C" fn hwtstamp_get(
+        dev: *mut sys::net_device,
+        config: *mut sys::kernel_hwtstamp_config,
+    ) -> c_int {
+        // SAFETY: The core passes a registered device of `T`, whose data is in place.
+        let ops = unsafe { Private::<T>::of(dev) }.provider_ops();
+        match ops.and_then(|ops| ops.ndo_hwtstamp_get) {
+            // SAFETY: By this function's contract, the provider's callback gets what it expects.
+            Some(get) => unsafe { get(dev, config) },
+            None => EOPNOTSUPP.to_errno(),
+        }
+    }
+
+    /// # Safety
+    ///
+    /// These are the arguments and the context of `ndo_hwtstamp_set`, for a device of `T`.
+    unsafe extern "C" fn hwtstamp_set(
+        dev: *mut sys::net_device,
+        config: *mut sys::kernel_hwtstamp_config,
+        extack: *mut sys::netlink_ext_ack,
+    ) -> c_int {
+        // SAFETY: The core passes a registered device of `T`, whose data is in place.
+        let ops = unsafe { Private::<T>::of(dev) }.provider_ops();
+        match ops.and_then(|ops| ops.ndo_hwtstamp_set) {
+            // SAFETY: By this function's contract, the provider's callback gets what it expects.
+            Some(set) => unsafe { set(dev, config, extack) },
+            None => EOPNOTSUPP.to_errno(),
+        }
     }
 
     /// # Safety
@@ -262,82 +281,5 @@ impl<T: Driver> Ops<T> {
         let index = project!(lower.map_or(dev, |lower| lower.as_raw()), .ifindex);
         // SAFETY: Both devices are live, and the core writes this word whole.
         unsafe { index.read_volatile() }
-    }
-
-    /// # Safety
-    ///
-    /// `dev` is a device of `T` whose data is in place.
-    unsafe fn vf(dev: *mut sys::net_device, vf: c_int, request: VfRequest<'_>) -> c_int {
-        // SAFETY: By this function's contract, the data is in place.
-        let private = unsafe { Private::<T>::of(dev) };
-        from_result(|| private.driver.virtual_function(vf, request).map(|()| 0))
-    }
-
-    /// # Safety
-    ///
-    /// `dev` is a registered device of `T`.
-    unsafe extern "C" fn set_vf_link_state(
-        dev: *mut sys::net_device,
-        vf: c_int,
-        state: c_int,
-    ) -> c_int {
-        // SAFETY: rtnetlink passes a registered device of `T`, whose data is in place.
-        unsafe { Self::vf(dev, vf, VfRequest::SetLinkState(state)) }
-    }
-
-    /// # Safety
-    ///
-    /// `dev` is a registered device of `T`.
-    unsafe extern "C" fn set_vf_guid(
-        dev: *mut sys::net_device,
-        vf: c_int,
-        guid: u64,
-        kind: c_int,
-    ) -> c_int {
-        // SAFETY: rtnetlink passes a registered device of `T`, whose data is in place.
-        unsafe { Self::vf(dev, vf, VfRequest::SetGuid(guid, kind)) }
-    }
-
-    /// # Safety
-    ///
-    /// `dev` is a device of `T` whose data is in place, and both GUIDs are lent for writing.
-    unsafe extern "C" fn get_vf_guid(
-        dev: *mut sys::net_device,
-        vf: c_int,
-        node: *mut sys::ifla_vf_guid,
-        port: *mut sys::ifla_vf_guid,
-    ) -> c_int {
-        // SAFETY: rtnetlink lends two separate, zeroed structures.
-        let [node, port] = [node, port].map(|guid| unsafe { &mut *guid });
-        // SAFETY: rtnetlink describes only a device whose data is in place.
-        unsafe { Self::vf(dev, vf, VfRequest::GetGuids(node, port)) }
-    }
-
-    /// # Safety
-    ///
-    /// `dev` is a device of `T` whose data is in place, and `config` is lent for writing.
-    unsafe extern "C" fn get_vf_config(
-        dev: *mut sys::net_device,
-        vf: c_int,
-        config: *mut sys::ifla_vf_info,
-    ) -> c_int {
-        // SAFETY: rtnetlink lends an initialised structure.
-        let request = VfRequest::GetConfig(unsafe { &mut *config });
-        // SAFETY: rtnetlink describes only a device whose data is in place.
-        unsafe { Self::vf(dev, vf, request) }
-    }
-
-    /// # Safety
-    ///
-    /// `dev` is a device of `T` whose data is in place, and `statistics` is lent for writing.
-    unsafe extern "C" fn get_vf_stats(
-        dev: *mut sys::net_device,
-        vf: c_int,
-        statistics: *mut sys::ifla_vf_stats,
-    ) -> c_int {
-        // SAFETY: rtnetlink lends a zeroed structure.
-        let request = VfRequest::GetStats(unsafe { &mut *statistics });
-        // SAFETY: rtnetlink describes only a device whose data is in place.
-        unsafe { Self::vf(dev, vf, request) }
     }
 }

@@ -4,23 +4,32 @@
 
 use crate::{
     device::{read_address, write_addresses, Device, Driver, FamilyRef, Private, Ref},
+    enhanced::Saved,
     ethtool::{self, Ethtool},
-    netdev::{Feature, Features},
+    header,
+    netdev::{Feature, Features, Netdev},
     ops::Ops,
     rtnl::Rtnl,
 };
 use kernel::{error::to_result, prelude::*, time::msecs_to_jiffies};
-use kext::netdev::Placement;
+use kext::netdev::{Placement, RdmaNetdev, Room};
 
-/// Allocates a device with one queue each way, whose lock then covers every transmit, or gives null.
+/// Allocates a device with at least `room`, or gives null.
 ///
 /// # Safety
 ///
 /// `name` is a C string of fewer than 16 bytes.
-pub(crate) unsafe fn allocate<T: Driver>(name: *const c_char, origin: u8) -> *mut sys::net_device {
-    let private = size_of::<*mut Private<T>>() as c_int;
+pub(crate) unsafe fn allocate<T: Driver>(
+    name: *const c_char,
+    origin: u8,
+    room: Room,
+) -> *mut sys::net_device {
+    let private = room
+        .private
+        .clamp(size_of::<*mut Private<T>>() as u32, c_int::MAX as u32);
+    let [tx, rx] = [room.tx_queues, room.rx_queues].map(|count| count.clamp(1, u16::MAX.into()));
     // SAFETY: By this function's contract the name fits, and `prepare` gets the new device.
-    unsafe { sys::alloc_netdev_mqs(private, name, origin, Some(prepare::<T>), 1, 1) }
+    unsafe { sys::alloc_netdev_mqs(private as c_int, name, origin, Some(prepare::<T>), tx, rx) }
 }
 
 /// Fills in what the core checks a creation request against.
@@ -62,8 +71,10 @@ pub struct Setup<T: Driver> {
     pub min_mtu: u32,
     /// Which port of its hardware it is, from 0.
     pub port: u16,
-    /// What it offers. All but scatter-gather can be switched off.
+    /// What it offers besides what its provider does. All but scatter-gather can be switched off.
     pub features: Features,
+    /// Who is to carry its datagrams, if not the driver. See [`UnregisteredDevice::suits`].
+    pub provider: Option<RdmaNetdev>,
     /// Whether it sits on a virtual function, so that it cannot control one or change its address.
     pub is_vf: bool,
 }
@@ -90,13 +101,14 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
         rtnl: &'a Rtnl,
         name: &CStr,
         place: Option<&'a Placement<'_>>,
+        room: Room,
     ) -> Result<Self> {
         // The core treats a longer name as a bug.
         if name.count_bytes() >= 16 {
             return Err(EINVAL);
         }
         // SAFETY: `name` is a C string that fits.
-        let raw = unsafe { allocate::<T>(name.as_char_ptr(), sys::NET_NAME_UNKNOWN as u8) };
+        let raw = unsafe { allocate::<T>(name.as_char_ptr(), sys::NET_NAME_UNKNOWN as u8, room) };
         if raw.is_null() {
             return Err(ENOMEM);
         }
@@ -149,8 +161,86 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
         Some(self.fields().mtu).filter(|&mtu| mtu != 0)
     }
 
+    /// Whether it can be given to the provider of `offer`, on top of `lower` if it has that.
+    ///
+    /// mlx5 takes its second device for a child of the first. It looks the parent's index up in the
+    /// child's namespace, and writes to the private area of whatever it finds there.
+    pub fn suits(&self, offer: &RdmaNetdev, lower: Option<&Netdev>) -> bool {
+        // SAFETY: Both devices are live, and RTNL keeps them in their namespaces.
+        let namespace = |dev: *mut sys::net_device| unsafe { sys::dev_net(dev) };
+        let finds_parent = match lower {
+            None => self.fields().ifindex == 0,
+            Some(lower) => {
+                let theirs = lower.provider().map(|it| it.saved.offer.port());
+                theirs == Some(offer.port()) && namespace(lower.as_raw()) == namespace(self.raw)
+            }
+        };
+        finds_parent && self.fields().priv_len >= offer.room().private
+    }
+
+    /// Has the provider set the device up, and takes back the tables that it has replaced.
+    ///
+    /// # Safety
+    ///
+    /// The device's data is in place, and has no provider.
+    unsafe fn start_provider(&mut self, offer: RdmaNetdev) -> Result {
+        // SAFETY: By this function's contract the data is in place, and only `register` frees it.
+        let private = unsafe { Private::<T>::of(self.raw) };
+        if !self.suits(&offer, private.driver.lower().map(Device::netdev)) {
+            return Err(EINVAL);
+        }
+        let ((hca, port), mut saved) = (offer.port(), Saved::new(offer)?);
+        // mlx5 asks the HCA for the queue pair number that it finds in the address.
+        let zeroes = [0u8; 32];
+        // SAFETY: Nothing else sees the device, and `prepare` saw that an address is no longer.
+        unsafe { sys::dev_addr_mod(self.raw, 0, zeroes.as_ptr().cast(), size_of::<T::Address>()) };
+        let dev = self.fields_mut();
+        dev.netdev_ops = &Ops::<T>::UNDER_PROVIDER;
+        let (name, origin, ours) = (dev.name.as_ptr(), dev.name_assign_type, dev.ethtool_ops);
+        // SAFETY: The offer keeps the HCA, and the device is new and has the room that it needs.
+        to_result(unsafe {
+            sys::rdma_init_netdev(
+                hca,
+                port,
+                sys::RDMA_NETDEV_IPOIB,
+                name,
+                origin,
+                None,
+                self.raw,
+            )
+        })?;
+
+        let dev = self.fields_mut();
+        (saved.ops, saved.destructor) = (dev.netdev_ops, dev.priv_destructor);
+        // SAFETY: A provider's table is static, and the offer keeps its module.
+        let theirs = unsafe { dev.ethtool_ops.as_ref() }.filter(|_| dev.ethtool_ops != ours);
+        dev.ethtool_ops = match theirs {
+            Some(theirs) => ethtool::Ops::<T>::merge(&mut saved, theirs),
+            // Our own callbacks rely on RTNL, which the core would no longer hold for them.
+            None if dev.request_ops_lock || !dev.queue_mgmt_ops.is_null() => {
+                ethtool::Ops::<T>::merge(&mut saved, &ethtool::Ops::<T>::EMPTY)
+            }
+            None => ours,
+        };
+        // SAFETY: Nothing else sees the device, and no reference to the field exists.
+        unsafe { *private.provider.get() = Some(saved) };
+        Ok(())
+    }
+
     /// Sets all that the core reads at registration.
-    fn configure(&mut self, setup: &Setup<T>) {
+    ///
+    /// # Safety
+    ///
+    /// The device's data is in place, and has no provider.
+    unsafe fn configure(&mut self, setup: Setup<T>) -> Result {
+        let dev = self.fields_mut();
+        (dev.mtu, dev.ethtool_ops) = (setup.mtu.into(), &ethtool::Ops::<T>::ETHTOOL);
+        match setup.provider {
+            // SAFETY: This function's contract is the same.
+            Some(offer) => unsafe { self.start_provider(offer) }?,
+            // SAFETY: By the invariant the device is live and not registered, so this needs no lock.
+            None => to_result(unsafe { sys::netif_set_real_num_queues(self.raw, 1, 1) })?,
+        }
         // SAFETY: By the invariant, it is a device of `T` that nothing else sees.
         unsafe { write_addresses::<T>(self.raw, &setup.address, &setup.broadcast) };
         // SAFETY: By the invariant, the device is live.
@@ -164,18 +254,18 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
         } else {
             &Ops::<T>::PF
         };
-        dev.header_ops = &Ops::<T>::HEADER;
-        dev.ethtool_ops = &ethtool::Ops::<T>::ETHTOOL;
+        dev.header_ops = &header::Ops::<T>::HEADER;
         dev.stat_ops = &ethtool::Ops::<T>::QUEUES;
         dev.sysfs_groups[0] = sysfs_group;
-        (dev.mtu, dev.min_mtu) = (setup.mtu.into(), setup.min_mtu);
+        (dev.mtu, dev.min_mtu, dev.max_mtu) = (setup.mtu.into(), setup.min_mtu, T::PROFILE.max_mtu);
         (dev.dev_port, dev.dev_id) = (setup.port, setup.port);
-        dev.hw_features = (setup.features & !Feature::ScatterGather).into();
-        dev.features =
-            u64::from(setup.features) | sys::SYS_NETIF_F_HIGHDMA | sys::SYS_NETIF_F_VLAN_CHALLENGED;
+        dev.hw_features |= u64::from(setup.features & !Feature::ScatterGather);
+        dev.features |= dev.hw_features | u64::from(setup.features);
+        dev.features |= sys::SYS_NETIF_F_HIGHDMA | sys::SYS_NETIF_F_VLAN_CHALLENGED;
+        Ok(())
     }
 
-    /// Makes it visible, with no carrier.
+    /// Makes it visible, with no carrier. Without a provider it starts with one queue each way.
     pub fn register(mut self, setup: Setup<T>, driver: impl PinInit<T, Error>) -> Result<Ref<T>> {
         let (raw, parent) = (self.raw, self.fields().dev.parent);
         let parent = if parent.is_null() {
@@ -186,10 +276,11 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
         };
         // SAFETY: By the invariant, it is a device of `T` with no data, and nothing else sees it.
         unsafe { Private::install(raw, driver, parent, self.family.clone()) }?;
-        self.configure(&setup);
-
+        // SAFETY: The data has just been put in place, with no provider.
+        let configured = unsafe { self.configure(setup) };
         // SAFETY: The device is complete, and RTNL is held.
-        if let Err(error) = to_result(unsafe { sys::register_netdevice(raw) }) {
+        let register = |()| to_result(unsafe { sys::register_netdevice(raw) });
+        if let Err(error) = configured.and_then(register) {
             // SAFETY: The device is not freed before RTNL is released, and RTNL guards its state.
             let state = u32::from(unsafe { (*raw).reg_state });
             // After a notifier's refusal the destructor runs when RTNL is released. After other

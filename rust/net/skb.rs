@@ -10,7 +10,7 @@ pub use list::List;
 pub use path_mtu::LoweredMtu;
 pub use receive::{Arrival, Audience, RxSkb};
 
-use crate::tx::Queue;
+use crate::{netdev::Netdev, tx::Queue};
 use core::{marker::PhantomData, mem::ManuallyDrop, ptr::NonNull};
 use kernel::{error::to_result, prelude::*};
 use kext::dma::{Fragment, Source};
@@ -53,7 +53,7 @@ impl Skb {
     }
 
     #[inline]
-    fn as_raw(&self) -> *mut sys::sk_buff {
+    pub(crate) fn as_raw(&self) -> *mut sys::sk_buff {
         self.0.as_ptr()
     }
 
@@ -108,6 +108,27 @@ impl Skb {
         self.fields().len
     }
 
+    /// The transmit queue that the stack chose for it.
+    #[inline]
+    pub fn queue(&self) -> usize {
+        self.fields().queue_mapping.into()
+    }
+
+    /// Readies it for the provider of `queue`, less its first `skip` bytes. Fails if its head is
+    /// shorter, and then changes nothing.
+    #[inline]
+    pub(crate) fn prepare_for(&mut self, queue: &Queue, skip: u32) -> bool {
+        if self.head().len() < skip as usize {
+            return false;
+        }
+        self.set_device(queue.device());
+        let fields = self.fields_mut();
+        fields.queue_mapping = queue.index() as u16;
+        fields.data = fields.data.wrapping_add(skip as usize);
+        fields.len -= skip;
+        true
+    }
+
     /// Makes [`Source::head`] at least `len` bytes, if the packet is that long and memory allows.
     #[inline]
     pub fn gather(&mut self, len: u32) -> bool {
@@ -158,11 +179,11 @@ impl Skb {
 
     /// Finishes its checksum, if that is needed.
     #[inline]
-    pub fn finish_checksum(&mut self, queue: &Queue) -> Result {
+    pub fn finish_checksum(&mut self, dev: &Netdev) -> Result {
         if self.unfinished_checksum().is_none() {
             return Ok(());
         }
-        self.set_device(queue.device());
+        self.set_device(dev.as_raw());
         // SAFETY: The packet is ours, its device is live, and `&mut` ends every borrow of its data.
         to_result(unsafe { sys::skb_checksum_help(self.as_raw()) })
     }
@@ -214,11 +235,11 @@ impl Skb {
 
     /// Takes the software transmit timestamp, if the sender asked for one.
     #[inline]
-    pub fn timestamp(&mut self, queue: &Queue) {
+    pub fn timestamp(&mut self, dev: &Netdev) {
         // SAFETY: By the invariant the packet is live, and no clone changes shared data.
         if unsafe { (*self.shared()).tx_flags } != 0 {
-            self.set_device(queue.device());
-            // SAFETY: The packet is ours, and the device of a locked queue is live.
+            self.set_device(dev.as_raw());
+            // SAFETY: The packet is ours, and by the invariant of `Netdev` its device is live.
             unsafe { sys::skb_tx_timestamp(self.as_raw()) };
         }
     }

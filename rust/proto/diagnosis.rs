@@ -41,6 +41,8 @@ pub enum Cause {
     NoPKey(PKey),
     /// The port does not have the address that the administrator chose.
     NoGuid(Guid),
+    /// It receives on its parent's queues, and those do not run.
+    ParentDown,
     /// Nothing is wrong yet.
     Joining,
     /// The subnet manager has made no broadcast group.
@@ -82,6 +84,7 @@ impl Cause {
             Self::NoManager => "no-subnet-manager",
             Self::NoPKey(_) => "no-pkey",
             Self::NoGuid(_) => "no-guid",
+            Self::ParentDown => "parent-down",
             Self::Joining => "joining",
             Self::NoGroup(_) => "no-broadcast-group",
             Self::Mtu(..) => "group-mtu",
@@ -101,6 +104,7 @@ impl fmt::Display for Cause {
             Self::NoManager => f.write_str("no subnet manager has activated the port"),
             Self::NoPKey(pkey) => write!(f, "P_Key {pkey} is not in the port's table"),
             Self::NoGuid(guid) => write!(f, "GUID {guid} is not in the port's table"),
+            Self::ParentDown => f.write_str("the parent interface, which receives for it, is down"),
             Self::Joining => f.write_str("joining the broadcast group"),
             Self::NoGroup(pkey) => write!(f, "partition {pkey} has no broadcast group"),
             Self::Mtu(group, port) => {

@@ -81,6 +81,14 @@ impl LinkHeader {
         }
     }
 
+    /// Whether the packet goes by a connection in connected mode.
+    #[inline]
+    pub fn suits_connection(&self) -> bool {
+        self.to.connectable
+            && self.protocol.carriage() == Some(Carriage::Any)
+            && !self.to.destination.gid.is_multicast()
+    }
+
     /// Puts an address, flags and all, in front of the wire's header.
     #[inline]
     pub fn build(to: &[u8; LinkAddress::LEN], header: [u8; HEADER_LEN]) -> [u8; LINK_HEADER_LEN] {

@@ -88,4 +88,5 @@ fields! {
     18 Membership "membership" Text,
     19 Count "count" Number,
     20 Interface "interface" Text,
+    21 DataPath "data_path" Text,
 }

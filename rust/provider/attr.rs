@@ -60,6 +60,8 @@ pub struct DeviceAttr {
     pub send_queue_blocks: Option<u32>,
     /// It has device-managed flow steering, so a UD QP can be marked as a network interface's.
     pub flow_steering: bool,
+    /// It offers an IPoIB data path of its own, of the kind that hfi1 has.
+    pub rdma_netdev: bool,
     /// The `enum rdma_driver_id` that it claims.
     pub driver_id: u32,
 }
@@ -103,6 +105,27 @@ pub struct QpInit {
     pub port: u8,
     /// It does not receive its own multicasts.
     pub block_loopback: bool,
+}
+
+/// The send that a QP is to carry out next.
+#[derive(Clone, Copy)]
+pub struct SendRequest {
+    /// The length of the message.
+    pub len: u32,
+    /// It asks for a solicited event.
+    pub solicited: bool,
+    /// The adapter is to make its IP and transport checksums.
+    pub checksum: bool,
+    /// Where a datagram goes.
+    pub address: Address,
+    /// The QP that a datagram goes to.
+    pub qpn: u32,
+    /// The Q_Key of a datagram.
+    pub qkey: u32,
+    /// The P_Key index of a datagram from QP1 or from a network device.
+    pub pkey_index: u16,
+    /// It is a packet of the QP's network device. If it fails, the QP carries on.
+    pub from_netdev: bool,
 }
 
 /// The most bytes of headers in a send that is to be segmented.

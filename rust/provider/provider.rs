@@ -31,7 +31,7 @@ pub use attr::*;
 pub use bus::Bus;
 pub use completion::{Origin, Status};
 pub use fault::{Faults, QpSet, Verb};
-pub use queues::{Payload, Queues, ReceiveError, SendRequest};
+pub use queues::{Payload, Queues, ReceiveError};
 pub use registration::Registration;
 pub use ring::Ring;
 pub use tables::{QpId, Statistics, MAX_DEVICES, MAX_QPS};

@@ -3,33 +3,16 @@
 //! What a provider can do with the requests that consumers have posted.
 
 use crate::{
-    attr::{Address, Grh, PortEvent, QpEvent, QpKind, Segmentation},
+    attr::{Address, Grh, PortEvent, QpEvent, QpKind, Segmentation, SendRequest},
     completion::{Origin, Status},
     dma::{pieces, Scatter},
     fault::Faults,
-    tables::{add, Completion, DeviceId, Notice, PostedSend, QpId, SendQueue, Statistics, Tables},
+    tables::{
+        add, Completion, DeviceId, Notice, PostedSend, Qp, QpId, SendQueue, Statistics, Tables,
+    },
     time::Time,
 };
 use core::iter;
-
-/// The send that a QP is to carry out next.
-#[derive(Clone, Copy)]
-pub struct SendRequest {
-    /// The length of the message.
-    pub len: u32,
-    /// It asks for a solicited event.
-    pub solicited: bool,
-    /// The adapter is to make its IP and transport checksums.
-    pub checksum: bool,
-    /// Where a datagram goes.
-    pub address: Address,
-    /// The QP that a datagram goes to.
-    pub qpn: u32,
-    /// The Q_Key of a datagram.
-    pub qkey: u32,
-    /// The P_Key index of a datagram from QP1.
-    pub pkey_index: u16,
-}
 
 /// The bytes of a message.
 #[derive(Clone, Copy)]
@@ -98,7 +81,9 @@ impl<P> Queues<'_, P> {
     #[inline]
     pub fn next_send(&self, qp: QpId) -> Option<Result<SendRequest, Status>> {
         let qp = self.0.qps.get(qp.0)?;
-        let send = qp.send.requests.get(qp.send.done)?;
+        let Some(send) = qp.send.requests.get(qp.send.done) else {
+            return qp.netdev.as_ref()?.next_send().map(Ok);
+        };
         if send.flags & PostedSend::BAD_OPCODE != 0 {
             return Some(Err(Status::LocalOperation));
         }
@@ -113,6 +98,7 @@ impl<P> Queues<'_, P> {
             qpn: send.qpn,
             qkey: send.qkey,
             pkey_index: send.pkey_index,
+            from_netdev: false,
         }))
     }
 
@@ -151,9 +137,17 @@ impl<P> Queues<'_, P> {
 
     /// Copies as much of the next send as fits into `buffer`.
     pub fn read_send(&self, qp: QpId, buffer: &mut [u8]) {
-        let Some(queue) = self.0.qps.get(qp.0).map(|qp| &qp.send) else {
+        let Some(Qp {
+            send: queue,
+            netdev,
+            ..
+        }) = self.0.qps.get(qp.0)
+        else {
             return;
         };
+        if let (Some(netdev), None) = (netdev, queue.requests.get(queue.done)) {
+            return netdev.read_send(buffer);
+        }
         let count = queue.readable().map_or(0, |send| send.segments);
         let mut to = Scatter::new(iter::once((buffer.as_mut_ptr(), buffer.len())));
         for (from, len) in pieces(&queue.segments, count) {
@@ -174,7 +168,10 @@ impl<P> Queues<'_, P> {
         };
         let queue = &mut qp.send;
         let Some(&send) = queue.requests.get(queue.done) else {
-            return false;
+            return qp
+                .netdev
+                .as_mut()
+                .is_some_and(|netdev| netdev.complete_send());
         };
         queue.segments.discard(send.segments.into());
         if send.flags & PostedSend::SEGMENTED != 0 {
@@ -217,6 +214,17 @@ impl<P> Queues<'_, P> {
         let completion = Completion::receive(id, request.id, status, len, origin);
         self.0.complete(cq, completion);
         outcome.map(|_| ())
+    }
+
+    /// Gives a datagram to the QP's network device, if it has one that is open. Only for
+    /// [`Provider::run`](crate::Provider::run).
+    pub fn receive_on_netdev(
+        &mut self,
+        id: QpId,
+        bytes: &[u8],
+    ) -> Option<Result<(), ReceiveError>> {
+        let netdev = self.0.qps.get(id.0)?.netdev.as_ref()?;
+        Some(netdev.receive(bytes).ok_or(ReceiveError::Empty))
     }
 
     /// Copies a message into the next receive buffer, if there is one, and returns its length.

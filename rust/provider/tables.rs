@@ -4,6 +4,7 @@
 
 mod event;
 mod fault;
+pub(crate) mod netdev;
 
 use crate::{
     attr::{Address, QpKind, Segmentation},
@@ -101,6 +102,14 @@ pub struct Statistics {
     pub netif_qps: u64,
     /// Resets of a QP that a fault made wait.
     pub held_resets: u64,
+    /// Packets that the adapter's own IPoIB data path took to send.
+    pub netdev_sends: u64,
+    /// Those among them that rang its doorbell.
+    pub netdev_doorbells: u64,
+    /// Transmit timeouts that it was told of.
+    pub netdev_timeouts: u64,
+    /// Network devices that have it.
+    pub live_netdev: u64,
     /// Protection domains.
     pub live_pd: u64,
     /// Completion queues.
@@ -291,6 +300,10 @@ pub(crate) struct Qp {
     pub(crate) qpn: u32,
     /// It was made with `IB_QP_CREATE_IPOIB_UD_LSO`.
     pub(crate) segmenting: bool,
+    /// It was made with `IB_QP_CREATE_NETDEV_USE`.
+    pub(crate) for_netdev: bool,
+    /// The open network device that sends and receives in its name.
+    pub(crate) netdev: Option<KBox<netdev::Netdev>>,
     pub(crate) cap: sys::ib_qp_cap,
     pub(crate) signal_all: bool,
     pub(crate) send: SendQueue,

@@ -2,8 +2,10 @@
 
 //! The table of a device's operations, and the verbs that concern it or its ports.
 
+mod netdev;
 mod objects;
 mod post;
+mod qp;
 
 use crate::{
     adapter::Adapter,
@@ -81,6 +83,9 @@ impl<P: Provider> Verbs<P> {
         if attr.moderation {
             ops.modify_cq = Some(Self::modify_cq);
         }
+        if attr.rdma_netdev {
+            ops.rdma_netdev_get_params = Some(Self::rdma_netdev_get_params);
+        }
         if attr.functions > 0 {
             ops.set_vf_link_state = Some(Self::set_vf_link_state);
             ops.set_vf_guid = Some(Self::set_vf_guid);
@@ -109,6 +114,7 @@ impl<P: Provider> Verbs<P> {
                 sys::IB_DEVICE_MANAGED_FLOW_STEERING as u64,
             );
         out.kernel_cap_flags = u64::from(sys::IBK_LOCAL_DMA_LKEY)
+            | flag(attr.rdma_netdev, sys::IBK_RDMA_NETDEV_OPA.into())
             | flag(attr.tso, sys::IBK_UD_TSO.into())
             | flag(
                 attr.block_loopback,

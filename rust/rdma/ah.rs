@@ -2,32 +2,40 @@
 
 //! Address handles that outlive the sends that name them, with no count per send.
 //!
-//! A handle belongs to one send ring and remembers the last request that named it. Dropping it
-//! only retires it, and [`Handles::reap`] destroys it once the ring has passed that request.
+//! The send rings of an interface share their handles. A handle remembers, for each ring, the last
+//! request that named it. Dropping it only retires it, and [`Handles::reap`] destroys it once every
+//! ring has passed that request and no [`Hold`] has it.
 
 use crate::{multicast::Record, path::Path, port::Port, Pd};
-use core::mem::ManuallyDrop;
+use core::{mem::ManuallyDrop, ptr::null_mut};
 use kernel::{
     error::{from_err_ptr, to_result},
     new_spinlock_irq,
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Release},
+        atomic::{Acquire, Atomic, Relaxed, Release},
         Arc, SpinLockIrq,
     },
+};
+use kext::{
+    netdev::AhRef,
+    sync::{CacheAligned, Word},
 };
 
 /// # Invariants
 ///
-/// It owns `raw`, and is only dropped when its ring has completed `needed_until` requests.
+/// It owns `raw`. It is only dropped when each ring has completed the requests that `needed_until`
+/// gives for it, and no [`Hold`] has it.
 struct Node {
     raw: *mut sys::ib_ah,
-    needed_until: u64,
+    needed_until: KVec<CacheAligned<Word>>,
     next: Option<KBox<Node>>,
 }
 
 // SAFETY: A node owns its address handle, and the verbs let any task destroy one.
 unsafe impl Send for Node {}
+// SAFETY: Any CPU may name a handle in a send, and each ring writes only its own word.
+unsafe impl Sync for Node {}
 
 impl Drop for Node {
     fn drop(&mut self) {
@@ -36,29 +44,63 @@ impl Drop for Node {
     }
 }
 
-/// The handles of one send ring.
+/// What one ring or [`Hold`] tells [`Handles::reap`].
+type Report = CacheAligned<Atomic<u64>>;
+
+/// The address handles of an interface.
+///
+/// # Invariants
+///
+/// Each report has one writer, who took its index from `rings_made` or `holds_made`.
 #[pin_data(PinnedDrop)]
 pub struct Handles {
-    completed: Atomic<u64>,
+    /// How many requests each ring has completed.
+    completed: KVVec<Report>,
+    /// The address of the handle that each [`Hold`] has, or zero.
+    held: KVVec<Report>,
+    rings_made: Atomic<usize>,
+    holds_made: Atomic<usize>,
     #[pin]
     retired: SpinLockIrq<Option<KBox<Node>>>,
     pd: Arc<Pd>,
 }
 
 impl Handles {
-    pub(crate) fn new(pd: Arc<Pd>) -> Result<Arc<Self>> {
-        let this = pin_init!(Self {
-            completed: Atomic::new(0),
+    /// Handles for up to this many send rings and [`Hold`]s.
+    pub fn new(pd: &Arc<Pd>, rings: usize, holds: usize) -> Result<Arc<Self>> {
+        let report = || CacheAligned::new(Atomic::new(0));
+        let this = try_pin_init!(Self {
+            completed: kext::filled(rings, report)?,
+            held: kext::filled(holds, report)?,
+            rings_made: Atomic::new(0),
+            holds_made: Atomic::new(0),
             retired <- new_spinlock_irq!(None),
-            pd,
+            pd: pd.clone(),
         });
         Arc::pin_init(this, GFP_KERNEL)
     }
 
-    /// Records how many requests the ring has completed.
-    #[inline]
-    pub(crate) fn advance(&self, completed: u64) {
-        self.completed.store(completed, Release);
+    /// The place of a new ring that sends in `pd`.
+    pub(crate) fn enlist(self: &Arc<Self>, pd: &Arc<Pd>) -> Result<Borrower> {
+        let index = self.rings_made.fetch_add(1, Relaxed);
+        if index >= self.completed.len() || !Arc::ptr_eq(pd, &self.pd) {
+            return Err(EINVAL);
+        }
+        let handles = self.clone();
+        Ok(Borrower { handles, index })
+    }
+
+    /// A new, empty [`Hold`].
+    pub fn hold(self: &Arc<Self>) -> Result<Hold> {
+        let index = self.holds_made.fetch_add(1, Relaxed);
+        if index >= self.held.len() {
+            return Err(EINVAL);
+        }
+        Ok(Hold {
+            handles: self.clone(),
+            index,
+            raw: null_mut(),
+        })
     }
 
     fn retire(&self, mut node: KBox<Node>) {
@@ -67,13 +109,19 @@ impl Handles {
         *retired = Some(node);
     }
 
+    fn is_needed(&self, node: &Node) -> bool {
+        let mut rings = node.needed_until.iter().zip(&self.completed);
+        let address = node.raw.addr() as u64;
+        rings.any(|(until, completed)| until.get() > completed.load(Acquire))
+            || self.held.iter().any(|held| held.load(Acquire) == address)
+    }
+
     /// Destroys the retired handles that no send needs. May sleep.
     pub fn reap(&self) {
-        let completed = self.completed.load(Acquire);
         let mut rest = self.retired.lock().take();
         while let Some(mut node) = rest {
             rest = node.next.take();
-            if node.needed_until > completed {
+            if self.is_needed(&node) {
                 self.retire(node);
             }
         }
@@ -122,6 +170,10 @@ impl Handles {
             return Err(EXDEV);
         }
         let place = KBox::new_uninit(GFP_KERNEL)?;
+        let mut needed_until = KVec::with_capacity(self.completed.len(), GFP_KERNEL)?;
+        for _ in &self.completed {
+            needed_until.push(CacheAligned::default(), GFP_KERNEL)?;
+        }
         let mut attr = sys::rdma_ah_attr::default();
         to_result(describe(&mut attr))?;
         let service_level = attr.sl;
@@ -132,7 +184,7 @@ impl Handles {
         unsafe { sys::rdma_destroy_ah_attr(&mut attr) };
         let node = Node {
             raw: from_err_ptr(raw)?,
-            needed_until: 0,
+            needed_until,
             next: None,
         };
         Ok(Ah {
@@ -146,13 +198,81 @@ impl Handles {
 #[pinned_drop]
 impl PinnedDrop for Handles {
     fn drop(self: Pin<&mut Self>) {
-        // The ring keeps its reference with its buffers, so the HCA has let go of everything.
-        self.advance(u64::MAX);
+        // A ring keeps its reference with its buffers, so the HCA has let go of everything.
+        for completed in &self.completed {
+            completed.store(u64::MAX, Relaxed);
+        }
         self.reap();
     }
 }
 
-/// Where a datagram goes. While its ring exists, it may be dropped in any context.
+/// One send ring's use of [`Handles`].
+pub(crate) struct Borrower {
+    handles: Arc<Handles>,
+    index: usize,
+}
+
+impl Borrower {
+    /// Keeps `ah` until the ring has completed `until` requests, if it is one of these handles.
+    #[inline]
+    pub(crate) fn borrow(&self, ah: &Ah, until: u64) -> Option<*mut sys::ib_ah> {
+        if !Arc::ptr_eq(&self.handles, &ah.handles) {
+            return None;
+        }
+        let needed_until = ah.node.needed_until.get(self.index)?;
+        needed_until.set(needed_until.get().max(until));
+        Some(ah.node.raw)
+    }
+
+    /// Records how many requests the ring has completed.
+    #[inline]
+    pub(crate) fn advance(&self, completed: u64) {
+        if let Some(report) = self.handles.completed.get(self.index) {
+            report.store(completed, Release);
+        }
+    }
+}
+
+/// Keeps one handle at a time from being destroyed, and writes nothing that other CPUs read to send.
+///
+/// # Invariants
+///
+/// `raw` is null, or one of `handles` whose address is in our report there.
+pub struct Hold {
+    handles: Arc<Handles>,
+    index: usize,
+    raw: *mut sys::ib_ah,
+}
+
+// SAFETY: Any CPU may name a handle in a send.
+unsafe impl Send for Hold {}
+
+impl Hold {
+    /// Lets go of what it has, and takes `ah` if that is one of its handles.
+    #[inline]
+    pub fn set(&mut self, ah: Option<&Ah>) {
+        let ah = ah.filter(|ah| Arc::ptr_eq(&self.handles, &ah.handles));
+        self.raw = ah.map_or(null_mut(), |ah| ah.node.raw);
+        if let Some(report) = self.handles.held.get(self.index) {
+            report.store(self.raw.addr() as u64, Release);
+        }
+    }
+
+    /// The handle that it has.
+    #[inline]
+    pub fn get(&self) -> Option<AhRef<'_>> {
+        // SAFETY: By the invariant, `reap` spares the handle until `set`, which needs `&mut self`.
+        (!self.raw.is_null()).then(|| unsafe { AhRef::new(self.raw) })
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        self.set(None);
+    }
+}
+
+/// Where a datagram goes. While something else has its [`Handles`], it may be dropped in any context.
 pub struct Ah {
     node: ManuallyDrop<KBox<Node>>,
     handles: Arc<Handles>,
@@ -160,14 +280,11 @@ pub struct Ah {
 }
 
 impl Ah {
-    /// Keeps it until the ring of `handles` has completed `until` requests, if it is that ring's.
+    /// Lends it to an HCA's own data path, which reads it only during the call that sends.
     #[inline]
-    pub(crate) fn lend(&mut self, handles: &Arc<Handles>, until: u64) -> Option<*mut sys::ib_ah> {
-        if !Arc::ptr_eq(handles, &self.handles) {
-            return None;
-        }
-        self.node.needed_until = self.node.needed_until.max(until);
-        Some(self.node.raw)
+    pub fn lend(&self) -> AhRef<'_> {
+        // SAFETY: The node is only retired when `self` is dropped.
+        unsafe { AhRef::new(self.node.raw) }
     }
 }
 

@@ -41,10 +41,8 @@ unsafe impl Send for Cq {}
 unsafe impl Sync for Cq {}
 
 impl Cq {
-    /// A queue of `size` entries. Successive queues use successive interrupt vectors.
-    pub fn new(pd: &Arc<Pd>, size: u32) -> Result<Arc<Self>> {
-        static NEXT_VECTOR: Atomic<u32> = Atomic::new(0);
-
+    /// A queue of `size` entries. `vector` counts round the HCA's completion vectors.
+    pub fn new(pd: &Arc<Pd>, size: u32, vector: u32) -> Result<Arc<Self>> {
         let handler = pin_init!(Handler {
             waker <- new_spinlock_irq!(None),
             armed: Word::default(),
@@ -56,7 +54,7 @@ impl Cq {
         let vectors = unsafe { (*device).num_comp_vectors }.max(1) as u32;
         let attr = sys::ib_cq_init_attr {
             cqe: size.max(1),
-            comp_vector: NEXT_VECTOR.fetch_add(1, Relaxed) % vectors,
+            comp_vector: vector % vectors,
             flags: 0,
         };
         // SAFETY: The domain holds its device, and the context outlives the queue.

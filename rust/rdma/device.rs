@@ -54,8 +54,8 @@ pub struct Limits {
     pub segmentation: bool,
     /// It is a virtual function.
     pub is_vf: bool,
-    /// It has a network data path of its own, an `rdma_netdev`.
-    pub own_netdev: bool,
+    /// The only Q_Key with which its `rdma_netdev` receives, if it cannot follow the broadcast group.
+    pub netdev_qkey: Option<u32>,
 }
 
 /// A counted reference to an HCA. Its removal waits until the last is dropped.
@@ -159,7 +159,12 @@ impl Device {
         // SAFETY: By the invariant of `Inner` the device is registered, so this pointer is fixed.
         let raw = unsafe { (*self.as_raw()).dma_device };
         // SAFETY: Its DMA device is null, or usable until its removal, which waits for the lease.
-        unsafe { dma::Target::new(raw, self.0.clone().erase()) }
+        unsafe { dma::Target::new(raw, self.lease()) }
+    }
+
+    /// A reference that holds up its removal, for those who need not know of what.
+    pub(crate) fn lease(&self) -> Arc<dyn Send + Sync> {
+        self.0.clone().erase()
     }
 
     /// What it offers.
@@ -185,7 +190,7 @@ impl Device {
             send_checksum: checksum && (segmentation || any_queue_pair),
             segmentation,
             is_vf: self.has(sys::IBK_VIRTUAL_FUNCTION),
-            own_netdev: ops.rdma_netdev_get_params.is_some(),
+            netdev_qkey: (ops.driver_id == sys::RDMA_DRIVER_MLX5).then_some(0xb1b),
         }
     }
 }

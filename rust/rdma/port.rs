@@ -9,7 +9,7 @@ use kernel::{
     prelude::*,
     types::Opaque,
 };
-use kext::netdev::VfRequest;
+use kext::netdev::{RdmaNetdev, Room, VfRequest};
 
 /// What the verbs say of a port.
 #[derive(Clone, Copy)]
@@ -78,6 +78,24 @@ impl Port {
     pub fn can_connect(&self) -> bool {
         // SAFETY: By the invariant, the device is live and has this port.
         unsafe { sys::rdma_cap_ib_cm(self.device.as_raw(), self.number) }
+    }
+
+    /// The HCA driver's own IPoIB data path, if it has one for this port.
+    pub fn rdma_netdev(&self) -> Option<RdmaNetdev> {
+        let (hca, ask) = (
+            self.device.as_raw(),
+            self.device.ops().rdma_netdev_get_params?,
+        );
+        let mut params = sys::rdma_netdev_alloc_params::default();
+        // SAFETY: By the invariant the device is live and has this port, and `params` is writable.
+        to_result(unsafe { ask(hca, self.number, sys::RDMA_NETDEV_IPOIB, &mut params) }).ok()?;
+        let room = Room {
+            private: params.sizeof_priv.try_into().ok()?,
+            tx_queues: params.txqs,
+            rx_queues: params.rxqs,
+        };
+        // SAFETY: The lease keeps the device, and its driver has just asked for this room.
+        Some(unsafe { RdmaNetdev::new(hca, self.number, room, self.device.lease()) })
     }
 
     /// Asks the HCA for its state. May sleep.

@@ -29,9 +29,14 @@ pub struct Size {
 }
 
 /// What a queue pair is for.
+#[derive(Clone, Copy)]
 pub enum Kind<'a> {
     /// Unreliable datagrams that carry IP, with whatever help the HCA has for that.
     IpDatagram(Size),
+    /// The same, for an `rdma_netdev` that sends with its number and takes its unicast packets.
+    SharedDatagram(Size),
+    /// The same, for sending alone.
+    SendingDatagram,
     /// A reliable connection with a receive queue of its own.
     Connected(Size),
     /// A reliable connection that receives from a shared queue.
@@ -103,10 +108,13 @@ impl Qp {
         waker: Waker,
     ) -> Result<Arc<Self>> {
         let (receive, srq) = match kind {
-            Kind::IpDatagram(size) | Kind::Connected(size) => (size, None),
+            Kind::IpDatagram(size) | Kind::SharedDatagram(size) | Kind::Connected(size) => {
+                (size, None)
+            }
+            Kind::SendingDatagram => (Size { depth: 1, sges: 1 }, None),
             Kind::Sharing(srq) => (Size::default(), Some(srq.clone())),
         };
-        let datagram = matches!(kind, Kind::IpDatagram(_));
+        let datagram = !matches!(kind, Kind::Connected(_) | Kind::Sharing(_));
         let context = pin_init!(Context {
             pending: Pending::new(),
             waker,
@@ -142,7 +150,14 @@ impl Qp {
                 sys::IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK,
             ),
             // On mlx4, this lets flow rules from user space steer the queue pair's traffic.
-            (hca.has_flow_steering(), sys::IB_QP_CREATE_NETIF_QP),
+            (
+                hca.has_flow_steering() && !matches!(kind, Kind::SendingDatagram),
+                sys::IB_QP_CREATE_NETIF_QP,
+            ),
+            (
+                hca.has(sys::IBK_RDMA_NETDEV_OPA) && matches!(kind, Kind::SharedDatagram(_)),
+                sys::IB_QP_CREATE_NETDEV_USE,
+            ),
         ] {
             if datagram && offered {
                 attr.create_flags |= flag as u32;
@@ -373,11 +388,6 @@ impl Attachment {
         to_result(unsafe { sys::ib_attach_mcast(qp.raw, &mut gid, lid) })?;
         let qp = qp.clone();
         Ok(Self { qp, gid, lid })
-    }
-
-    /// The group's LID.
-    pub fn lid(&self) -> u16 {
-        self.lid
     }
 }
 

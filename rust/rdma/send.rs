@@ -63,7 +63,7 @@ pub struct Part {
 /// The receiver of a datagram.
 pub struct Recipient<'a> {
     /// Its port.
-    pub ah: &'a mut Ah,
+    pub ah: &'a Ah,
     /// Its queue pair.
     pub qpn: u32,
     /// The Q_Key that it expects.
@@ -121,7 +121,7 @@ pub struct SendRing<S: Source + 'static> {
     mixed: bool,
     runs: Runs<KVVec<Request>>,
     /// The handle and the Q_Key of markers.
-    loopback: Option<(Ah, u32)>,
+    loopback: Option<(Arc<Ah>, u32)>,
     refused_copies: u32,
 }
 
@@ -129,8 +129,8 @@ pub struct SendRing<S: Source + 'static> {
 unsafe impl<S: Source> Send for SendRing<S> {}
 
 impl<S: Source> SendRing<S> {
-    /// A ring of `depth` requests whose completions carry `tag`.
-    pub fn new(qp: &Arc<Qp>, depth: u32, tag: u16) -> Result<Self> {
+    /// A ring of `depth` requests whose completions carry `tag`. Datagrams need `handles`.
+    pub fn new(qp: &Arc<Qp>, depth: u32, tag: u16, handles: Option<&Arc<Handles>>) -> Result<Self> {
         if !(1..=qp.send.depth.min(MAX_DEPTH)).contains(&depth) {
             return Err(EINVAL);
         }
@@ -148,7 +148,7 @@ impl<S: Source> SendRing<S> {
             sges: kext::filled(count * row, Sge::default)?,
             row,
             prefixes: Arena::new(device, count, sys::DMA_TO_DEVICE)?,
-            handles: Handles::new(qp.pd.clone())?,
+            handles: handles.map(|all| all.enlist(&qp.pd)).transpose()?,
             device: device.clone(),
         };
         let (id, buffers) = (RingId::new(tag)?, KBox::new(buffers, GFP_KERNEL)?);
@@ -177,11 +177,6 @@ impl<S: Source> SendRing<S> {
             loopback: None,
             refused_copies: 0,
         })
-    }
-
-    /// Where its address handles come from.
-    pub fn handles(&self) -> &Arc<Handles> {
-        &self.buffers.handles
     }
 
     /// The messages that it holds, oldest first.
@@ -319,7 +314,8 @@ impl<S: Source> SendRing<S> {
             return Ok(((null_mut(), 0, 0), end));
         }
         let to = to.ok_or(EDESTADDRREQ)?;
-        let ah = to.ah.lend(&self.buffers.handles, end).ok_or(EXDEV)?;
+        let handles = self.buffers.handles.as_ref().ok_or(EXDEV)?;
+        let ah = handles.borrow(to.ah, end).ok_or(EXDEV)?;
         Ok(((ah, to.qpn, to.qkey), end))
     }
 
@@ -473,7 +469,9 @@ impl<S: Source> SendRing<S> {
         mut done: impl FnMut(Option<S>, Plan, bool),
     ) {
         self.completed = reached;
-        self.buffers.handles.advance(reached);
+        if let Some(handles) = &self.buffers.handles {
+            handles.advance(reached);
+        }
         let mut was_copy = true;
         while self.oldest != self.newest {
             let index = self.oldest & self.mask;

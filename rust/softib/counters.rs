@@ -89,8 +89,9 @@ impl fmt::Display for Report {
         let verbs = named!(send_posts send_wrs recv_posts recv_wrs failed_posts completions
             error_completions cq_polls cq_arms cq_events qp_events port_events misuses last_ah_rate
             cq_modifies last_cq_count last_cq_period pkey_queries failed_verbs held_completions
-            lost_events hard_irq_events netif_qps held_resets);
-        let live = named!(live_pd live_cq live_ud_qp live_rc_qp live_srq live_ah);
+            lost_events hard_irq_events netif_qps held_resets netdev_sends netdev_doorbells
+            netdev_timeouts);
+        let live = named!(live_pd live_cq live_ud_qp live_rc_qp live_srq live_ah live_netdev);
         let live = live.into_iter().chain([("live_mcast", self.attachments)]);
         let total = live.clone().fold(0u64, |sum, (_, n)| sum.wrapping_add(n));
         let packets = NAMES.iter().copied().zip(self.packets.0);

@@ -60,6 +60,7 @@ impl Fabric {
         let port = &self[from];
         let (pkey_index, qkey) = match qp.kind {
             QpKind::Gsi => (send.pkey_index, GSI_QKEY),
+            _ if send.from_netdev => (send.pkey_index, qp.attr.qkey),
             _ => (qp.attr.pkey_index, qp.attr.qkey),
         };
         let pkey = port.pkeys.get(pkey_index);
@@ -262,7 +263,14 @@ impl Fabric {
             verified: packet.origin.verified && self[to.hca()].settings.checksum.0,
             ..packet.origin
         };
-        match queues.receive(id, packet.payload, &origin) {
+        // Where a QP may have a network device, every datagram has been copied.
+        let diverted = match packet.payload {
+            Payload::Bytes(bytes) if packet.lid < FIRST_MULTICAST_LID => {
+                queues.receive_on_netdev(id, bytes)
+            }
+            _ => None,
+        };
+        match diverted.unwrap_or_else(|| queues.receive(id, packet.payload, &origin)) {
             Ok(()) => {
                 if origin.verified {
                     self.count(to, Counter::ChecksumsVerified);

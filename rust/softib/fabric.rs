@@ -82,7 +82,10 @@ impl Fabric {
 
     /// Decides again whether messages can take the short way.
     pub(crate) fn choose_path(&mut self) {
-        let offloads = |hca: &Hca| hca.enabled && (hca.settings.checksum.0 || hca.settings.tso.0);
+        let offloads = |hca: &Hca| {
+            let settings = &hca.settings;
+            hca.enabled && (settings.checksum.0 || settings.tso.0 || settings.enhanced.0)
+        };
         self.careful = self.hcas.iter().any(offloads)
             || self.ports.iter().any(|port| port.faults.strike_sends());
     }

@@ -79,6 +79,7 @@ impl Fabric {
             moderation: settings.moderation.0,
             send_queue_blocks: Some(settings.send_queue_blocks.0).filter(|&blocks| blocks != 0),
             flow_steering: settings.flow_steering.0,
+            rdma_netdev: settings.enhanced.0,
             driver_id: settings.driver_id as u32,
         })
     }

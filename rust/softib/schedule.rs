@@ -140,6 +140,11 @@ impl Fabric {
         let (status, work) = match queues.next_send(id)? {
             Ok(send) if self.careful && !management => {
                 let (status, packets) = self.send_carefully(queues, id, &send)?;
+                let status = if send.from_netdev {
+                    Status::Success
+                } else {
+                    status
+                };
                 (status, work(send.len).max(packets))
             }
             Ok(send) if reliable => (

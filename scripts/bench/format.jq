@@ -8,7 +8,11 @@ def fixed($places):
 	| ("0" * ($places + 1 - ($digits | length)) // "") + $digits
 	| .[:-$places] + "." + .[-$places:];
 
-def heading: {plain: "HCA without offloads", offload: "HCA with checksum and segmentation offload"}[.];
+def heading: {
+	plain: "HCA without offloads",
+	offload: "HCA with checksum and segmentation offload",
+	connectx: "Emulated ConnectX: the busiest of four CPUs"
+}[.];
 
 # The results of each HCA, as an array apiece.
-def by_hca: group_by(.hca != "plain")[];
+def by_hca: group_by([.hca == "connectx", .hca != "plain"])[];

@@ -12,7 +12,11 @@ def rows: {
 	"rr-connected": {title: "TCP_RR, connected", unit: "/s", must: 1.0, aim: 1.15},
 	"memory": {title: "Idle child", unit: "KiB", cost: true, most: 2048},
 	"neighbours-10": {title: "Send, 10 neighbours", unit: "instructions", cost: true},
-	"neighbours-10000": {title: "Send, 10,000 neighbours", unit: "instructions", cost: true}
+	"neighbours-10000": {title: "Send, 10,000 neighbours", unit: "instructions", cost: true},
+	"enhanced-tcp": {title: "Enhanced, TCP", unit: "Mb/s", must: 1.0, aim: 1.1},
+	"enhanced-udp": {title: "Enhanced, 64-byte UDP", unit: "Mb/s", must: 1.0, aim: 1.1},
+	"queues-tcp": {title: "Verbs, connected TCP", unit: "Mb/s", must: 2.5, aim: 4},
+	"queues-udp": {title: "Verbs, 64-byte UDP", unit: "Mb/s", must: 2.5, aim: 4}
 };
 
 # How much dearer a packet may be among 10,000 neighbours than among 10.
@@ -48,7 +52,7 @@ def judge:
 	elif .must and .ratio then .holds = (.ratio.median >= .must) end;
 
 . as $lines
-| [("plain", "offload") as $hca
+| [("plain", "offload", "connectx") as $hca
 	| [rows | to_entries[] as {key: $row, value: $about}
 		| $lines | map(select(.hca == $hca and .row == $row)) | select(length > 0)
 		| {$hca, $row} + $about

@@ -11,6 +11,7 @@
 #include <linux/if_infiniband.h>
 #include <linux/if_packet.h>
 #include <linux/net_tstamp.h>
+#include <linux/sockios.h>
 #include <net/if.h>
 #include <netinet/udp.h>
 #include <poll.h>
@@ -22,6 +23,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <time.h>
@@ -38,11 +40,15 @@
 	"       traffic flood FROM ADDRESS SIZE COUNT    to nobody; 0: until killed\n" \
 	"       traffic fanout FROM TO ADDRESS OTHER SIZE COUNT   as udp, 100 a second, each after\n" \
 	"                                                one to OTHER; prints the longest gap\n" \
+	"       traffic flows FROM TO ADDRESS SIZE FLOWS COUNT    sends from each CPU in turn until\n" \
+	"                                                COUNT of each flow have come, in order\n" \
+	"       traffic hwstamp FROM TO ADDRESS          gets a hardware receive timestamp\n" \
 	"       traffic join TO GROUP                    until killed\n" \
 	"       traffic frame FROM ETHERTYPE LINK-ADDRESS"
 
 #define DISCARD_PORT 9
 #define FLOOD_BURST 16
+#define MAX_FLOWS 64
 #define BLOCK_WORDS 8192
 
 #define must(call) ({ long ret_ = (call); if (ret_ < 0) err(1, "%s", #call); ret_; })
@@ -356,6 +362,69 @@ static void stamp(char **args)
 		errx(1, "the timestamp is not between the send and the arrival");
 }
 
+static void hardware_stamp(char **args)
+{
+	struct hwtstamp_config config = { .rx_filter = HWTSTAMP_FILTER_ALL };
+	struct ifreq request = { .ifr_data = (void *)&config };
+	union address address = parse_address(args[2]);
+	int in = receiver(args[1], &address, SOCK_DGRAM);
+	struct cmsghdr control[32];
+	struct msghdr message = { .msg_control = control, .msg_controllen = sizeof(control) };
+
+	if_indextoname(interface(), request.ifr_name);
+	must(ioctl(in, SIOCSHWTSTAMP, &request));
+	set_option(in, SO_TIMESTAMPING, SOF_TIMESTAMPING_RX_HARDWARE | SOF_TIMESTAMPING_RAW_HARDWARE);
+	send_numbered(datagram_sender(args[0], &address), &address, 100, 0);
+	must(recvmsg(in, &message, 0));
+	if (!message.msg_controllen || control->cmsg_type != SCM_TIMESTAMPING)
+		errx(1, "the datagram has no timestamp");
+	config.rx_filter = HWTSTAMP_FILTER_NONE;
+	must(ioctl(in, SIOCSHWTSTAMP, &request));
+}
+
+static void move_to_cpu(uint64_t turn)
+{
+	cpu_set_t cpus;
+
+	CPU_ZERO(&cpus);
+	CPU_SET(turn % sysconf(_SC_NPROCESSORS_ONLN), &cpus);
+	must(sched_setaffinity(0, sizeof(cpus), &cpus));
+}
+
+/* Datagrams may be lost, but none may come after a later one of its flow. */
+static void flows(char **args)
+{
+	union address address = parse_address(args[2]);
+	size_t size = datagram_size(args[3]), count = number(args[4], MAX_FLOWS), finished = 0;
+	uint64_t wanted = number(args[5], UINT32_MAX), last[MAX_FLOWS] = {}, arrived[MAX_FLOWS] = {};
+	int in = receiver(args[1], &address, SOCK_DGRAM), out[MAX_FLOWS];
+	time_t deadline = time(NULL) + patience();
+	static uint64_t block[BLOCK_WORDS];
+
+	if (size < 2 * sizeof(*block) || !wanted)
+		errx(2, "a flow needs a datagram of at least 16 bytes");
+	for (size_t flow = 0; flow < count; flow++) {
+		out[flow] = datagram_sender(args[0], &address);
+		must(connect(out[flow], &address.any, sizeof(address)));
+	}
+	for (uint64_t round = 1; finished < count; round++) {
+		move_to_cpu(round);
+		for (size_t flow = 0; flow < count; flow++) {
+			block[0] = flow;
+			block[1] = round;
+			must(send(out[flow], block, size, 0));
+		}
+		while (recv(in, block, sizeof(block), MSG_DONTWAIT) > 0) {
+			if (block[0] >= count || block[1] <= last[block[0]])
+				errx(1, "datagram %lu of flow %lu is out of order", block[1], block[0]);
+			last[block[0]] = block[1];
+			finished += ++arrived[block[0]] == wanted;
+		}
+		if (time(NULL) > deadline)
+			errx(1, "only %zu flows arrived", finished);
+	}
+}
+
 /* One blocking socket, with the send buffer that every socket starts with, and two destinations. */
 static void fanout(char **args)
 {
@@ -467,7 +536,8 @@ int main(int argc, char **argv)
 		{ "tcp", 4, tcp }, { "udp", 5, udp }, { "reach", 4, reach },
 		{ "sendfile", 4, tcp_from_file }, { "gso", 5, gso }, { "stamp", 3, stamp },
 		{ "flood", 4, flood }, { "join", 2, join }, { "frame", 3, frame },
-		{ "sizes", 5, sizes }, { "fanout", 6, fanout },
+		{ "sizes", 5, sizes }, { "fanout", 6, fanout }, { "flows", 6, flows },
+		{ "hwstamp", 3, hardware_stamp },
 	};
 
 	for (size_t i = 0; i < sizeof(commands) / sizeof(*commands); i++) {

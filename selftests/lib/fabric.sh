@@ -32,7 +32,7 @@ _fabric_split() {
 # ports. Its own keys, defaults first: ports=1|2 dma=real|virtual srq=1|0 max_srq_sge=32 max_sge=32
 # link_layer=infiniband|ethernet warn_on_misuse=1|0 node_guid=GUID (port N has that GUID plus N),
 # and, all off: checksum=1 checksum_needs_lso=1 tso=1 block_loopback=1 moderation=1 vfs=1..4
-# flow_steering=1 send_queue_blocks=COUNT driver_id=mlx4.
+# enhanced=1 flow_steering=1 send_queue_blocks=COUNT driver_id=mlx4.
 # A key that is written softib:KEY or connectx:KEY is left out on the other kind of HCA.
 hca_add() {
 	local hca=$1 dir=$FABRIC_CONFIG/$1 setting
@@ -220,7 +220,7 @@ inject_ud() { port_set "$1" "inject=$2 ${3:--} ${4:-}"; }
 # send_posts send_wrs recv_posts recv_wrs completions error_completions cq_events ud_sent
 # ud_received rc_sent rc_received rnr_naks_sent rnr_naks_received cm_reqs_received sa_joins_sent
 # sa_paths_sent drop_{no_buffer,pkey,qkey,no_qp,no_route,mtu,link,fault}
-# live_{pd,cq,ud_qp,rc_qp,srq,ah,mcast} live_objects (their sum; the MAD layer's own are left out).
+# live_{pd,cq,ud_qp,rc_qp,srq,ah,netdev,mcast} live_objects (their sum; the MAD layer's own are left out).
 fabric_counter() {
 	local _name _value _lines
 	mapfile -t _lines <"$FABRIC_DEBUG/$1/counters" || return

@@ -33,8 +33,11 @@ _namespace_del() { umount "$SYSFS/$1" && ip netns del "$1"; }
 # host_add HOST [KEY=VALUE...]: the namespace and the HCA, with the settings of hca_add.
 host_add()
 {
+	local enhanced=0
+
 	namespace_add "$1"
-	hca_add "$@"
+	[[ $DATA_PATH != enhanced ]] || enhanced=1
+	hca_add "$1" enhanced=$enhanced "${@:2}"
 	defer _host_unplug "$1"
 }
 
@@ -50,6 +53,7 @@ host_attach()
 {
 	wait_for port_has_link "$1" "${2:-$DRIVER}"
 	ip link set "${LINKS[0]}" netns "$1" name ib0
+	[[ $DATA_PATH != channels || ${2:-$DRIVER} != ipoib_rs ]] || set_channels "$1" "$(nproc)"
 	on "$1" ip -batch - <<-EOF
 		address add $NET4${1#h}/24 broadcast + dev ib0
 		address add $NET6${1#h}/64 dev ib0
@@ -72,7 +76,7 @@ hosts_up()
 		hosts+=("$host")
 		if [[ ${fields[0]} == *=* ]]; then drivers+=("${fields[0]#*=}"); else drivers+=("$DRIVER"); fi
 		# In enhanced mode ib_ipoib has no connected mode, so a test must ask for it.
-		[[ ${drivers[-1]} != ib_ipoib ]] || fields=("$host" connectx:enhanced=0 "${fields[@]:1}")
+		[[ ${drivers[-1]} != ib_ipoib ]] || fields=("$host" enhanced=0 "${fields[@]:1}")
 		host_add "$host" "${fields[@]:1}"
 	done
 	sm_start
@@ -123,6 +127,9 @@ set_mode()
 		link_is "$host" mode "$1" || link_put "$host" mode "$1" || return
 	done
 }
+
+# set_channels HOST COUNT
+set_channels() { on "$1" ethtool -L ib0 combined "$2"; }
 
 # counter HOST NAME: prints a statistic of ethtool -S.
 counter()

@@ -14,6 +14,10 @@ DRIVER=${DRIVER:-ipoib_rs}
 # What the HCAs are: softib or connectx.
 HCA=${HCA:-softib}
 
+# How hosts_up sets our interfaces up: verbs (one queue), channels (all that plain verbs allow) or
+# enhanced.
+DATA_PATH=${DATA_PATH:-verbs}
+
 # 1 under "make test-full".
 FULL=${FULL:-0}
 
@@ -42,6 +46,9 @@ ours_only() { [[ $DRIVER == ipoib_rs ]] || skip "not a feature of $DRIVER"; }
 softib_only() { [[ $HCA == softib ]] || skip "needs softib"; }
 
 connectx_only() { [[ $HCA == connectx ]] || skip "needs the emulated ConnectX"; }
+
+# verbs_only: the rest of the case is about datagrams on the driver's own queue pairs.
+verbs_only() { [[ $DATA_PATH != enhanced ]] || skip "needs datagrams on plain verbs"; }
 
 # on_softib COMMAND...: the cases that the command adds are skipped on another HCA.
 on_softib() { _precondition=softib_only "$@"; }

@@ -2,14 +2,16 @@
 
 //! The least that is a network driver. It drops what it is given, and notes a transmit timeout.
 
+use core::ops::Range;
 use kernel::{
     prelude::*,
     sync::atomic::{AtomicFlag, Relaxed},
 };
+use kext::netdev::Room;
 use net::{
     ethtool::{Coalescing, Ethtool, Rings},
     link::Link,
-    napi::{Finished, Napi, Poll},
+    napi::{Finished, Poll},
     skb::Skb,
     sysfs::{File, Sysfs},
     tx::Queue,
@@ -33,12 +35,14 @@ impl Dummy {
             min_mtu: 68,
             port: 0,
             features: Features::default(),
+            provider: None,
             is_vf: false,
         };
         let timed_out = AtomicFlag::new(false);
-        let unregistered = UnregisteredDevice::new(&family.share(), &rtnl, c"misuse%d", None)?;
+        let unregistered =
+            UnregisteredDevice::new(&family.share(), &rtnl, c"misuse%d", None, Self::room())?;
         let dev = unregistered.register(setup, Ok(Self { timed_out }))?;
-        dev.tx().lock().replace(Some(tx));
+        dev.tx().lock(0).ok_or(EIO)?.replace(Some(tx));
         Ok(dev)
     }
 }
@@ -58,13 +62,15 @@ impl Driver for Dummy {
         watchdog_ms: 1000,
     };
 
-    fn open(_: &Device<Self>, _: &Rtnl, _: Napi) -> Result {
+    fn open(_: &Device<Self>, _: &Rtnl) -> Result {
         Ok(())
     }
 
     fn stop(_: &Device<Self>, _: &Rtnl) {}
 
-    fn transmit(&self, _: Option<&mut ()>, _: &Queue, _: Skb, _: bool) {}
+    fn transmit(&self, _: Option<&mut ()>, _: &Queue, _: Skb, _: bool) -> Option<Skb> {
+        None
+    }
 
     fn transmit_timed_out(&self) {
         self.timed_out.store(true, Relaxed);
@@ -93,8 +99,18 @@ impl Ethtool for Dummy {
         &[]
     }
 
-    fn counter(&self, _: usize) -> u64 {
-        0
+    fn counters(_: &Device<Self>, _: &mut [u64]) {}
+
+    fn queue_statistics(&self, _: Range<usize>) -> Statistics {
+        Statistics::default()
+    }
+
+    fn max_channels(_: &Device<Self>) -> u32 {
+        1
+    }
+
+    fn set_channels(_: &Device<Self>, _: &Rtnl, _: u32) -> Result {
+        Err(EOPNOTSUPP)
     }
 
     fn speed(&self) -> Option<u32> {
@@ -121,6 +137,10 @@ impl Ethtool for Dummy {
 impl Link for Dummy {
     const KIND: &'static CStr = c"net_misuse";
     type Attributes = [Option<u16>; 0];
+
+    fn room() -> Room {
+        Room::default()
+    }
 
     fn create(
         _: &Device<Self>,

@@ -37,14 +37,14 @@ fn watchdog_fires_though_the_queue_is_stopped_again(dev: &Device<Dummy>) -> Resu
         if dev.timed_out.load(Relaxed) {
             return Ok(());
         }
-        dev.tx().lock().get().ok_or(EIO)?.1.stop();
+        dev.tx().lock(0).ok_or(EIO)?.get().ok_or(EIO)?.1.stop();
         fsleep(Delta::from_millis(100));
     }
     check(false)
 }
 
 fn excess_completions_are_ignored(dev: &Device<Dummy>) -> Result {
-    let mut guard = dev.tx().lock();
+    let mut guard = dev.tx().lock(0).ok_or(EIO)?;
     let ((), queue) = guard.get().ok_or(EIO)?;
     queue.sent(100);
     // The core's answer to this would be a `BUG`.

@@ -8,6 +8,7 @@
 #![allow(dead_code)]
 
 use kernel::prelude::*;
+use kext::{netdev::AhRef, rcu::Table};
 use net::{
     napi::{Napi, Poll},
     pool::{Page, Pool},
@@ -16,6 +17,7 @@ use net::{
     Device, Driver, Rtnl,
 };
 use rdma::{
+    ah::Hold,
     cq::{Completion, Poller},
     recv::RecvRing,
     send::SendRing,
@@ -52,7 +54,21 @@ fn passing_rtnl_to_another_task(rtnl: &Rtnl) -> &dyn Send {
 }
 
 fn using_the_queue_after_its_lock<T: Driver>(dev: &Device<T>) -> Option<&Queue> {
-    Some(dev.tx().lock().get()?.1) // E0515
+    Some(dev.tx().lock(0)?.get()?.1) // E0515
+}
+
+fn reading_a_table_after_the_queues_lock<'a, T: Driver>(
+    dev: &'a Device<T>,
+    table: &'a Table<u8, (), ()>,
+) -> Option<&'a u8> {
+    let mut guard = dev.tx().lock(0)?;
+    table.find(guard.get()?.1.reading(), 0, |_| true) // E0515
+}
+
+fn sending_with_a_handle_that_is_no_longer_held(hold: &mut Hold) -> Option<AhRef<'_>> {
+    let ah = hold.get();
+    hold.set(None); // E0502
+    ah
 }
 
 fn keeping_a_completion_across_polls(poller: &mut Poller) {

@@ -90,6 +90,10 @@ attribute-sets:
         name: interface
         type: string
         doc: The interface that the record belongs to. It is absent from status-get.
+      -
+        name: data-path
+        type: string
+        doc: Who carries the datagrams, which is either enhanced or verbs.
 
 operations:
   list:
@@ -119,6 +123,7 @@ operations:
             - pkey
             - state
             - reason
+            - data-path
     -
       name: peer-get
       doc: Dump the ports that the interfaces send to.
@@ -181,3 +186,4 @@ operations:
             - pkey
             - state
             - reason
+            - data-path

@@ -1,12 +1,42 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Children made through sysfs, and how all children follow their parent.
+//! Children made through sysfs, the room that all children get, and how they follow their parent.
 
-use crate::interface::{ChildState, Interface, Origin};
+use crate::{
+    interface::{ChildState, Interface, Origin},
+    port,
+};
 use core::fmt::Write;
-use kernel::{prelude::*, str::Formatter};
+use kernel::{
+    prelude::*,
+    str::Formatter,
+    sync::atomic::{Atomic, Relaxed},
+};
+use kext::netdev::Room;
 use net::{Device, Ref, Rtnl, UnregisteredDevice};
 use proto::address::PKey;
+
+/// The largest private area and the most receive queues that any HCA's own data path has asked for.
+/// rtnetlink allocates a child before it says who the parent is.
+static LARGEST: [Atomic<u32>; 2] = [Atomic::new(0), Atomic::new(0)];
+
+/// Lets later children use an HCA's own data path that needs `room`.
+pub(crate) fn make_room_for(_: &Rtnl, room: Room) {
+    for (largest, needed) in LARGEST.iter().zip([room.private, room.rx_queues]) {
+        largest.store(largest.load(Relaxed).max(needed), Relaxed);
+    }
+}
+
+/// The room that suits a child of any port. It needs a queue for each that its parent receives on.
+pub(super) fn room() -> Room {
+    let [private, queues] = LARGEST.each_ref().map(|largest| largest.load(Relaxed));
+    let queues = queues.max(port::plain_room().rx_queues);
+    Room {
+        private,
+        tx_queues: queues,
+        rx_queues: queues,
+    }
+}
 
 /// An interface has gone up or down.
 pub(crate) fn link_changed(dev: &Device<Interface>, rtnl: &Rtnl, up: bool) {
@@ -68,7 +98,7 @@ pub(super) fn create(parent: &Device<Interface>, rtnl: &Rtnl, text: &[u8]) -> Re
     let name = CStr::from_bytes_until_nul(&name).map_err(|_| EINVAL)?;
 
     let unregistered =
-        UnregisteredDevice::new(&parent.siblings().registry.family, rtnl, name, None)?;
+        UnregisteredDevice::new(&parent.siblings().registry.family, rtnl, name, None, room())?;
     let origin = Origin::Sysfs(parent.hold());
     Interface::create(
         parent.siblings(),

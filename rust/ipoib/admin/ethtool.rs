@@ -7,12 +7,36 @@ use crate::{
     counters,
     datapath::MAX_SEGMENTS,
     interface::{control_of, Interface},
+    port::MAX_CHANNELS,
 };
+use core::ops::Range;
 use kernel::prelude::*;
 use net::{
     ethtool::{Coalescing, Ethtool, Rings},
-    Device, Refusal, Rtnl,
+    Device, Refusal, Rtnl, Statistics,
 };
+
+/// Gives a link that is up `count` channels, or else goes back to those that it had.
+fn restart_with_channels(dev: &Device<Interface>, rtnl: &Rtnl, count: u32) -> Result {
+    let (old, new) = (dev.datapath.channel_count(), count as usize);
+    let change = || {
+        let instances = dev.set_napi_count(rtnl, old.max(new))?;
+        dev.set_queue_count(rtnl, old.max(new) as u32)?;
+        let restart_with =
+            |count| control_of(dev).set_channels(rtnl, instances.get(..count).ok_or(EINVAL)?);
+        let result = restart_with(new);
+        if result.is_err() {
+            // If this fails too, the control plane keeps trying.
+            let _ = restart_with(old);
+        }
+        result
+    };
+    let (result, count) = (change(), dev.datapath.channel_count());
+    // These only give back what is not in use, which needs no memory.
+    let _ = dev.set_queue_count(rtnl, count as u32);
+    let _ = dev.set_napi_count(rtnl, count);
+    result
+}
 
 impl Ethtool for Interface {
     const NAME: &'static str = "ipoib_rs";
@@ -26,8 +50,15 @@ impl Ethtool for Interface {
         self.port().verbs.device().bus_name()
     }
 
-    fn counter(&self, index: usize) -> u64 {
-        self.datapath.counters().by_index(index)
+    fn counters(dev: &Device<Self>, values: &mut [u64]) {
+        let provider = dev.netdev().provider().map(|it| it.statistics());
+        dev.datapath
+            .counters()
+            .read_all(provider.unwrap_or_default(), values);
+    }
+
+    fn queue_statistics(&self, queues: Range<usize>) -> Statistics {
+        self.datapath.counters().traffic(queues)
     }
 
     fn speed(&self) -> Option<u32> {
@@ -35,17 +66,23 @@ impl Ethtool for Interface {
     }
 
     fn rings(&self) -> (Rings, Rings) {
-        (
-            self.state.config().rings,
-            self.datapath.datagram_qp().max_rings(),
-        )
+        match self.datapath.max_rings() {
+            Some(most) => (self.state.config().rings, most),
+            None => Default::default(),
+        }
     }
 
     fn set_rings(dev: &Device<Self>, rtnl: &Rtnl, rings: Rings) -> Result<(), Refusal> {
         // Fewer lose so much of a burst that TCP backs off for seconds. The module parameter, which
         // follows `ib_ipoib`, may have set fewer all the same.
         let least_rx = dev.state.config().rings.rx.min(16);
-        if rings.rx < least_rx || rings.tx < MAX_SEGMENTS.into() {
+        // In enhanced mode the sends are not ours, and the most that we offer is zero.
+        let least_tx = if dev.datapath.is_enhanced() {
+            0
+        } else {
+            MAX_SEGMENTS
+        };
+        if rings.rx < least_rx || rings.tx < least_tx.into() {
             return Err(Refusal(
                 EINVAL,
                 c"The rings need at least 16 receives and 64 sends",
@@ -67,6 +104,26 @@ impl Ethtool for Interface {
         Ok(())
     }
 
+    fn max_channels(dev: &Device<Self>) -> u32 {
+        dev.netdev().max_queues().0.min(MAX_CHANNELS) as u32
+    }
+
+    fn set_channels(dev: &Device<Self>, rtnl: &Rtnl, count: u32) -> Result {
+        let (result, count) = match dev.netdev().is_running() {
+            true => (
+                restart_with_channels(dev, rtnl, count),
+                dev.datapath.channel_count() as u32,
+            ),
+            false => (
+                dev.set_queue_count(rtnl, count),
+                dev.netdev().tx_queues() as u32,
+            ),
+        };
+        dev.state
+            .change_config(rtnl, |config| config.channels = count);
+        result
+    }
+
     fn coalescing(&self) -> Coalescing {
         self.state.config().coalescing
     }
@@ -76,7 +133,7 @@ impl Ethtool for Interface {
             return Err(Refusal(EINVAL, c"rx-usecs and rx-frames go up to 65535"));
         };
         // Scripts set these on every HCA, so one that cannot moderate is no error.
-        match dev.datapath.moderate(usecs, frames) {
+        match dev.datapath.moderate(0, usecs, frames) {
             Err(error) if error != EOPNOTSUPP => Err(Refusal(error, c"The HCA refused the values")),
             _ => {
                 dev.state

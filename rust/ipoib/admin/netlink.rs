@@ -2,13 +2,14 @@
 
 //! `ip link add ... type ipoib` and `ip link set ... type ipoib`.
 
-use super::{mode, set_umcast};
+use super::{children, mode, set_umcast};
 use crate::{
     interface::{Interface, Origin},
     mtu,
     state::GuidChoice,
 };
 use kernel::prelude::*;
+use kext::netdev::Room;
 use net::{link::Link, Device, Refusal, Rtnl, UnregisteredDevice};
 use proto::{
     address::{LinkAddress, PKey},
@@ -43,6 +44,10 @@ fn explain(error: Error) -> Refusal {
 impl Link for Interface {
     const KIND: &'static CStr = c"ipoib";
     type Attributes = Request;
+
+    fn room() -> Room {
+        children::room()
+    }
 
     fn create(
         parent: &Device<Self>,

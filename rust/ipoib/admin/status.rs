@@ -90,10 +90,7 @@ fn link(dump: &mut Dump<'_>, dev: &Device<Interface>) -> Result {
             (Field::Port, Number(port.number().into())),
             (Field::Guid, Text(&identity.gid.guid())),
             (Field::Gid, Text(&identity.gid)),
-            (
-                Field::Qpn,
-                Number(dev.datapath.datagram_qp().number().get().into()),
-            ),
+            (Field::Qpn, Number(dev.datapath.qpn().get().into())),
             (
                 Field::Lid,
                 number(state.filter(|state| state.active).map(|state| state.lid)),
@@ -108,6 +105,7 @@ fn link(dump: &mut Dump<'_>, dev: &Device<Interface>) -> Result {
                 Text(&cause.map_or("up", |cause| cause.keyword())),
             ),
             (Field::Reason, text(&cause)),
+            (Field::DataPath, Text(&dev.datapath.name())),
         ],
     )
 }

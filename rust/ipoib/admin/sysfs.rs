@@ -43,6 +43,12 @@ impl Sysfs for Interface {
             store: None,
         },
         File {
+            name: c"data_path",
+            present: |_| true,
+            show: Some(|dev, out| writeln!(out, "{}", dev.datapath.name())),
+            store: None,
+        },
+        File {
             name: c"create_child",
             present: |dev| dev.parent().is_none(),
             show: None,

@@ -63,6 +63,7 @@ impl Diagnosis {
         }
         let cause = match (groups, failure) {
             _ if !open => Cause::Down,
+            (None, _) if self.port.is_none() && pass.needs_parent() => Cause::ParentDown,
             (None, _) => self.port.unwrap_or(Cause::Resources),
             (Some(groups), Some(Failure::Refused)) => {
                 self.explain(pass, groups).unwrap_or(Cause::Joining)

@@ -3,18 +3,16 @@
 //! What an interface knows of the fabric: all that is bound to its LID and GID.
 
 use super::{
-    groups::Groups,
-    moves::MoveDetector,
-    pass::Pass,
-    peers::Peers,
-    queues::{ConnectedCq, Queues},
+    channels::Channels, groups::Groups, moves::MoveDetector, pass::Pass, peers::Peers,
+    queues::Queues,
 };
 use crate::{
     counters::Counter,
     datapath::{BroadcastParams, LocalAddress, Report},
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 use kext::dma::Source;
+use net::Level;
 use proto::{
     address::{Destination, Gid, PKey},
     frame::{LinkHeader, HEADER_LEN},
@@ -76,7 +74,7 @@ pub(super) struct Fabric {
     moves: MoveDetector,
     local: LocalAddress,
     lmc: u8,
-    /// The datagram ring has its handle for markers.
+    /// The datagram rings have their handle for markers.
     has_loopback: bool,
     sweep_ms: u32,
     sweep_at: Time,
@@ -165,16 +163,32 @@ impl Fabric {
             mtu: mtu.min(port.mtu),
             lmc: self.lmc,
         };
-        pass.publish(|found| found.identity.group_mtu = params.mtu);
+        let enhanced = pass.datapath.is_enhanced();
+        let receive_mtu = if enhanced { self.local.mtu } else { 0 };
+        pass.publish(|found| {
+            (found.identity.group_mtu, found.identity.receive_mtu) = (params.mtu, receive_mtu)
+        });
+        let fixed_qkey = port.limits.netdev_qkey.filter(|_| enhanced);
+        if let Some(fixed) = fixed_qkey.filter(|&fixed| fixed != params.qkey) {
+            pass.netdev.log(
+                Level::Warning,
+                format_args!(
+                    "the partition's Q_Key is {:#x}, but this HCA's enhanced mode receives only \
+                     {fixed:#x}; load the module with ipoib_enhanced=0",
+                    params.qkey
+                ),
+            );
+        }
         pass.datapath.set_broadcast(params, self.local);
     }
 
-    /// Lets the datagram ring send markers. After a failure, the next pass tries again.
+    /// Lets the datagram rings send markers. After a failure, the next pass tries again.
     fn give_loopback(&mut self, pass: &Pass<'_>, queues: &Queues, broadcast: &Record) {
         let (lid, level) = (self.local.endpoint.lid.0, broadcast.service_level());
         let ah = queues
             .handles
             .for_loopback(&pass.port.verbs, lid, level)
+            .and_then(|ah| Ok(Arc::new(ah, GFP_KERNEL)?))
             .ok();
         self.has_loopback = ah.is_some();
         pass.datapath.set_loopback(ah.zip(Some(broadcast.qkey())));
@@ -185,7 +199,7 @@ impl Fabric {
         &mut self,
         pass: &mut Pass<'_>,
         queues: &Queues,
-        cq: &mut ConnectedCq,
+        channels: &mut Channels,
     ) -> bool {
         let sweep = pass.now >= self.sweep_at;
         if sweep {
@@ -197,7 +211,7 @@ impl Fabric {
         let Some(broadcast) = self.groups.broadcast() else {
             return false;
         };
-        if joined || !self.has_loopback {
+        if (joined || !self.has_loopback) && !pass.datapath.is_enhanced() {
             self.give_loopback(pass, queues, &broadcast);
         }
         if joined || sweep {
@@ -209,7 +223,7 @@ impl Fabric {
         self.refuse_unconnected(pass);
         let class = broadcast.traffic_class();
         self.peers
-            .reconcile(pass, queues, cq, &mut self.moves, class, sweep);
+            .reconcile(pass, queues, channels, &mut self.moves, class, sweep);
         self.moves.identify(pass, &mut self.peers, class);
         joined
     }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     counters::Counter,
-    datapath::{MissPolicy, NextHop},
+    datapath::{Attachment, MissPolicy, NextHop},
     params,
 };
 use kernel::{
@@ -28,7 +28,6 @@ use proto::{
 use rdma::{
     ah::Handles,
     multicast::{Join, Membership, Record},
-    qp::Attachment,
 };
 
 /// The most groups that an interface receives from.
@@ -40,7 +39,8 @@ const MAX_JOINS: usize = 32;
 pub(super) struct Group {
     pub(super) state: group::Group,
     pub(super) created: Time,
-    attachment: Option<Attachment>,
+    /// With the LID and the Q_Key that it was made for.
+    attachment: Option<(Attachment, (u16, Option<u32>))>,
     membership: Option<Membership>,
     /// From the last join that succeeded.
     pub(super) record: Option<Record>,
@@ -114,16 +114,16 @@ impl Group {
         self.step(pass, gid, Event::Failed(why, kext::random_u32()));
     }
 
-    /// Has the queue pair receive from a group that we have joined.
+    /// Has the interface receive from a group that we have joined.
     fn adopt(&mut self, pass: &Pass<'_>, gid: Gid, is_broadcast: bool, record: Record) -> Result {
         if is_broadcast {
             record.mtu().ok_or(EINVAL)?;
-            pass.datapath.set_qkey(record.qkey())?;
         }
-        let attached = self.attachment.as_ref().map(Attachment::lid);
-        if self.state.role() == Role::Full && attached != Some(record.lid()) {
+        let wanted @ (lid, qkey) = (record.lid(), is_broadcast.then_some(record.qkey()));
+        let attached = self.attachment.as_ref().map(|(_, with)| *with);
+        if self.state.role() == Role::Full && attached != Some(wanted) {
             self.attachment = None;
-            self.attachment = Some(pass.datapath.attach_group(gid, record.lid())?);
+            self.attachment = Some((pass.datapath.attach_group(gid, lid, qkey)?, wanted));
         }
         self.record = Some(record);
         Ok(())
@@ -192,14 +192,18 @@ impl Group {
         let next_hop = match self.record.filter(|_| phase == Phase::Member) {
             Some(mut record) => {
                 record.set_rate(pass.found.rate.cap(RateCode(record.rate())).0);
-                let Ok(ah) = handles.for_group(&pass.port.verbs, &record) else {
-                    // The next packet makes a new route, and so a new attempt.
-                    return pass.datapath.remove_route(key);
-                };
-                NextHop::Set(ah, Lid(record.lid().into()))
+                let (ah, lid) = (
+                    handles.for_group(&pass.port.verbs, &record),
+                    Lid(record.lid().into()),
+                );
+                Some(ah.and_then(|ah| NextHop::new(key, Some((ah, lid)))))
             }
-            None if hold => NextHop::Keep,
-            None => NextHop::Clear,
+            None if hold => None,
+            None => Some(NextHop::new(key, None)),
+        };
+        let Ok(next_hop) = next_hop.transpose() else {
+            // The next packet makes a new route, and so a new attempt.
+            return pass.datapath.remove_route(key);
         };
         let report = phase == Phase::Idle;
         pass.datapath

@@ -2,8 +2,8 @@
 
 //! The connections on which peers send to us. An interface accepts them in either mode.
 
-use super::{outgoing::hello, pass::Pass, queues::ConnectedCq};
-use crate::{counters::Counter, datapath::DRAIN_MARKER, params};
+use super::{channels::Channels, outgoing::hello, pass::Pass};
+use crate::{counters::Counter, datapath::DRAIN_MARKER, params, port::MAX_CHANNELS};
 use kernel::{prelude::*, sync::Arc};
 use proto::{
     address::{Destination, Gid, Lid, PKey},
@@ -43,7 +43,7 @@ struct Sizes {
 
 impl Sizes {
     fn of(pass: &Pass<'_>) -> Self {
-        let (limits, share) = (&pass.port.limits, ConnectedCq::share(pass));
+        let (limits, share) = (&pass.port.limits, Channels::cq_share(pass));
         let depth = params::size(&params::RECEIVE_QUEUE).min(share);
         let own_depth = depth.min(OWN_DEPTH).min(limits.queue_depth);
         Self {
@@ -61,11 +61,14 @@ struct Accepted {
     peer: Destination,
     connection: Option<Connection>,
     qp: Arc<Qp>,
+    channel: usize,
+    /// It receives from its channel's shared queue.
+    shared: bool,
 }
 
 impl Accepted {
-    fn step(&mut self, pass: &Pass<'_>, shared: bool, event: Event) {
-        let Some(action) = self.state.step(event, shared, pass.now) else {
+    fn step(&mut self, pass: &Pass<'_>, event: Event) {
+        let Some(action) = self.state.step(event, self.shared, pass.now) else {
             return;
         };
         pass.debug(
@@ -77,12 +80,12 @@ impl Accepted {
         match action {
             Action::Flush => drop(self.qp.fail()),
             Action::Mark => drop(self.qp.post_marker(DRAIN_MARKER)),
-            Action::Destroy => pass.datapath.remove_rx_connection(&self.qp),
+            Action::Destroy => pass.datapath.remove_rx_connection(self.channel, &self.qp),
         }
     }
 
-    fn reconcile(&mut self, pass: &mut Pass<'_>, shared: bool) {
-        let seen = pass.datapath.rx_connection_events(&self.qp);
+    fn reconcile(&mut self, pass: &mut Pass<'_>) {
+        let seen = pass.datapath.rx_connection_events(self.channel, &self.qp);
         let events = self.qp.events();
         let ended = seen.failed
             || events.contains(qp::Event::Failed)
@@ -98,7 +101,7 @@ impl Accepted {
             (true, Event::Tick),
         ] {
             if happened {
-                self.step(pass, shared, event);
+                self.step(pass, event);
             }
         }
         pass.wake_at(self.state.deadline());
@@ -108,8 +111,8 @@ impl Accepted {
 pub(super) struct Incoming {
     listener: Option<Listener>,
     accepted: KVVec<Accepted>,
-    /// Made for the first connection, with its buffers.
-    srq: Option<Arc<Srq>>,
+    /// Each channel's is made for its first connection, with its buffers.
+    srqs: [Option<Arc<Srq>>; MAX_CHANNELS],
     /// The HCA would not make one.
     unshared: bool,
     pkey: PKey,
@@ -117,7 +120,7 @@ pub(super) struct Incoming {
 
 impl Incoming {
     pub(super) fn new(pass: &Pass<'_>, pkey: PKey) -> Result<Self> {
-        let service = handshake::service_id(pass.datapath.datagram_qp().number());
+        let service = handshake::service_id(pass.datapath.qpn());
         let listen = |_| {
             Listener::new(
                 pass.datapath.pd().device(),
@@ -129,22 +132,40 @@ impl Incoming {
         Ok(Self {
             listener: pass.port.connected_mtu().map(listen).transpose()?,
             accepted: KVVec::new(),
-            srq: None,
+            srqs: Default::default(),
             unshared: false,
             pkey,
         })
     }
 
-    /// The most completions that incoming connections can have outstanding.
+    /// The most completions that incoming connections can have outstanding on one channel.
     pub(super) fn completions(pass: &Pass<'_>) -> u32 {
         let sizes = Sizes::of(pass);
         (sizes.shared_depth + sizes.sharing).max((sizes.owning + 1) * sizes.own_depth)
     }
 
-    /// The shared queue, unless the HCA has none. Some only say so when asked for one.
-    fn shared_queue(&mut self, pass: &Pass<'_>, depth: u32) -> Result<Option<Arc<Srq>>> {
-        if self.srq.is_some() || self.unshared || depth == 0 {
-            return Ok(self.srq.clone());
+    /// The channel with the fewest connections that have not ended.
+    fn emptiest_channel(&self, pass: &Pass<'_>) -> usize {
+        let mut counts = [0u32; MAX_CHANNELS];
+        for accepted in self.accepted.iter().filter(|it| it.connection.is_some()) {
+            counts[accepted.channel % MAX_CHANNELS] += 1;
+        }
+        let channels = (0..pass.datapath.channel_count()).zip(counts);
+        channels
+            .min_by_key(|&(_, count)| count)
+            .map_or(0, |(index, _)| index)
+    }
+
+    /// A channel's shared queue, unless the HCA has none. Some only say so when asked for one.
+    fn shared_queue(
+        &mut self,
+        pass: &Pass<'_>,
+        channel: usize,
+        depth: u32,
+    ) -> Result<Option<Arc<Srq>>> {
+        let place = self.srqs.get_mut(channel).ok_or(EINVAL)?;
+        if place.is_some() || self.unshared || depth == 0 {
+            return Ok(place.clone());
         }
         let layout = pass.port.connected_layout();
         let sges = layout.sges();
@@ -155,8 +176,8 @@ impl Incoming {
             }
             other => other?,
         };
-        pass.datapath.fill_shared_queue(&srq, depth)?;
-        self.srq = Some(srq.clone());
+        pass.datapath.fill_shared_queue(channel, &srq, depth)?;
+        *place = Some(srq.clone());
         Ok(Some(srq))
     }
 
@@ -164,11 +185,12 @@ impl Incoming {
     fn accept(
         &mut self,
         pass: &Pass<'_>,
-        cq: &mut ConnectedCq,
+        channels: &mut Channels,
+        channel: usize,
         connection: &Connection,
     ) -> Result<Arc<Qp>> {
-        let sizes = Sizes::of(pass);
-        let srq = self.shared_queue(pass, sizes.shared_depth)?;
+        let (sizes, cq) = (Sizes::of(pass), channels.connected_cq(pass, channel)?);
+        let srq = self.shared_queue(pass, channel, sizes.shared_depth)?;
         let most = if srq.is_some() {
             sizes.sharing
         } else {
@@ -186,25 +208,19 @@ impl Incoming {
             .map_or(Kind::Connected(Size { depth, sges }), Kind::Sharing);
         // The one send is the marker.
         let send = Size { depth: 1, sges: 1 };
-        let qp = Qp::new(
-            pass.datapath.pd(),
-            cq.get(pass)?,
-            send,
-            kind,
-            pass.waker.clone(),
-        )?;
+        let qp = Qp::new(pass.datapath.pd(), cq, send, kind, pass.waker.clone())?;
         connection.bind(&qp)?;
         let data = hello(pass)?;
         pass.datapath
-            .add_rx_connection(&qp, srq.is_none().then_some(depth))?;
+            .add_rx_connection(channel, &qp, srq.is_none().then_some(depth))?;
         if let Err(error) = connection.accept(&qp, data, &RETRIES) {
-            pass.datapath.remove_rx_connection(&qp);
+            pass.datapath.remove_rx_connection(channel, &qp);
             return Err(error);
         }
         Ok(qp)
     }
 
-    fn answer(&mut self, pass: &Pass<'_>, cq: &mut ConnectedCq, request: Request) {
+    fn answer(&mut self, pass: &Pass<'_>, channels: &mut Channels, request: Request) {
         let (counters, connection) = (pass.counters, request.connection);
         let ours = request.reliable
             && request.port == pass.port.verbs.number()
@@ -221,7 +237,8 @@ impl Incoming {
         // A peer that asks again has given up its last connection, perhaps while it could not
         // tell us.
         self.end(pass, |accepted| accepted.peer == peer);
-        let qp = self.accept(pass, cq, &connection);
+        let channel = self.emptiest_channel(pass);
+        let qp = self.accept(pass, channels, channel, &connection);
         pass.trace_cm(c"accept", gid, &qp);
         let Ok(qp) = qp else {
             counters.bump(Counter::ConnRefused);
@@ -234,13 +251,15 @@ impl Incoming {
             peer,
             connection: Some(connection),
             qp,
+            channel,
+            shared: self.srqs.get(channel).is_some_and(Option::is_some),
         });
     }
 
     fn end(&mut self, pass: &Pass<'_>, chosen: impl Fn(&Accepted) -> bool) {
         self.accepted.retain(|accepted| {
             if chosen(accepted) {
-                accepted.step(pass, self.srq.is_some(), Event::End);
+                accepted.step(pass, Event::End);
             }
             accepted.state != Inbound::Closed
         });
@@ -250,9 +269,9 @@ impl Incoming {
         self.end(pass, |_| true);
     }
 
-    pub(super) fn reconcile(&mut self, pass: &mut Pass<'_>, cq: &mut ConnectedCq) {
+    pub(super) fn reconcile(&mut self, pass: &mut Pass<'_>, channels: &mut Channels) {
         self.accepted.retain(|accepted| {
-            accepted.reconcile(pass, self.srq.is_some());
+            accepted.reconcile(pass);
             accepted.state != Inbound::Closed
         });
         // Those that come meanwhile have woken the worker again.
@@ -260,7 +279,7 @@ impl Incoming {
             let Some(request) = self.listener.as_ref().and_then(Listener::next_request) else {
                 break;
             };
-            self.answer(pass, cq, request);
+            self.answer(pass, channels, request);
         }
         let ignored = self.listener.as_ref().map_or(0, Listener::ignored);
         pass.counters.add(Counter::ConnRefused, ignored);

@@ -3,13 +3,16 @@
 //! An interface's way from `up` to carrier, and the order of the work in a pass.
 
 use super::{
-    diagnosis::Diagnosis,
-    fabric::Fabric,
-    pass::Pass,
-    queues::{ConnectedCq, Queues},
-    Change, TICK_MS,
+    channels::Channels, diagnosis::Diagnosis, fabric::Fabric, pass::Pass, queues::Queues, Change,
+    TICK_MS,
 };
-use crate::{counters::Counter, datapath::Fault, params, state::GuidChoice};
+use crate::{
+    counters::Counter,
+    datapath::Fault,
+    params,
+    port::MAX_CHANNELS,
+    state::{GuidChoice, Start},
+};
 use kernel::prelude::*;
 use net::{napi::Napi, Level};
 use proto::{
@@ -27,7 +30,9 @@ pub(super) struct LinkControl {
     /// There while the link has a partition.
     queues: Option<Queues>,
     /// There while the link is up.
-    connected: Option<ConnectedCq>,
+    channels: Option<Channels>,
+    /// How often the queues have been started. It wraps.
+    starts: u32,
     survey_at: Option<Time>,
     restart_at: Time,
     tick_at: Time,
@@ -36,7 +41,8 @@ pub(super) struct LinkControl {
     last_endpoint: Option<Endpoint>,
     /// The partition when the link went up. The stack's multicast list may still name it.
     first_pkey: PKey,
-    moderation: Option<(u16, u16)>,
+    /// The microseconds and frames that each channel's completion queues were last given.
+    moderation: [(u16, u16); MAX_CHANNELS],
     diagnosis: Diagnosis,
     /// Until then, a fault of the HCA is taken for the one that was last logged.
     quiet_until: Time,
@@ -48,14 +54,15 @@ impl LinkControl {
             link: Link::Closed,
             fabric: None,
             queues: None,
-            connected: None,
+            channels: None,
+            starts: 0,
             survey_at: None,
             restart_at: Time(0),
             tick_at: Time(0),
             lmc: 0,
             last_endpoint: None,
             first_pkey: PKey::INVALID,
-            moderation: Some((0, 0)),
+            moderation: Default::default(),
             diagnosis: Diagnosis::default(),
             quiet_until: Time(0),
         }
@@ -74,17 +81,24 @@ impl LinkControl {
         }
         if let Some(queues) = self.queues.take_if(|_| actions.stop) {
             queues.stop(pass);
+            pass.publish(|found| found.start = None);
         }
         if let Some(partition) = actions.start {
             self.restart_at = pass.now.after(TICK_MS);
-            let connected = self.connected.as_mut().ok_or(ENETDOWN);
-            match connected.and_then(|connected| Queues::start(pass, partition, connected)) {
+            let channels = self.channels.as_mut().ok_or(ENETDOWN);
+            match channels.and_then(|channels| Queues::start(pass, partition, channels)) {
                 Ok(queues) => self.queues = Some(queues),
                 Err(error) => {
                     self.link.step(Event::Reset);
                     return Err(error);
                 }
             }
+            self.starts = self.starts.wrapping_add(1);
+            let start = pass.datapath.is_enhanced().then_some(Start {
+                pkey_index: partition.index,
+                serial: self.starts,
+            });
+            pass.publish(|found| found.start = start);
         }
         if let (Some(endpoint), Some(partition)) = (actions.attach, self.link.partition()) {
             let former = self.first_pkey != partition.pkey;
@@ -104,8 +118,8 @@ impl LinkControl {
         let _ = self.step(pass, event);
     }
 
-    pub(super) fn open(&mut self, pass: &mut Pass<'_>, napi: Napi) -> Result {
-        self.connected = Some(ConnectedCq::new(napi));
+    pub(super) fn open(&mut self, pass: &mut Pass<'_>, instances: &[Napi]) -> Result {
+        self.channels = Some(Channels::new(pass, instances)?);
         self.first_pkey = pass.shown.identity.pkey;
         self.step(pass, Event::Open)?;
         let result = self.survey(pass);
@@ -120,9 +134,17 @@ impl LinkControl {
         self.survey(pass)
     }
 
+    pub(super) fn set_channels(&mut self, pass: &mut Pass<'_>, instances: &[Napi]) -> Result {
+        self.retreat(pass, Event::Reset);
+        let changed = Channels::new(pass, instances).map(|new| self.channels = Some(new));
+        changed.and(self.survey(pass))
+    }
+
     pub(super) fn close(&mut self, pass: &mut Pass<'_>) {
         self.retreat(pass, Event::Close);
-        self.connected = None;
+        self.channels = None;
+        // Going down to one channel makes nothing, and so cannot fail.
+        let _ = pass.datapath.set_channel_count(1);
         self.diagnosis.reconcile(pass, false, None);
     }
 
@@ -220,20 +242,17 @@ impl LinkControl {
 
     fn moderate(&mut self, pass: &Pass<'_>) {
         let chosen = pass.config.coalescing;
-        let wanted = match &self.connected {
-            Some(connected) if chosen.adaptive => connected.napi.moderation(),
-            _ => (chosen.usecs as u16, chosen.frames as u16),
-        };
-        if self.moderation.replace(wanted) != Some(wanted) || pass.has(Change::Moderation) {
-            let connected = self
-                .connected
-                .as_ref()
-                .and_then(|connected| connected.cq.as_ref());
-            // `ethtool` has reported what the HCA refuses, and DIM's advice is only advice.
-            if let Some(cq) = connected {
-                let _ = cq.moderate(wanted.0, wanted.1);
+        let channels = self.channels.as_ref();
+        for (index, last) in (0..pass.datapath.channel_count()).zip(&mut self.moderation) {
+            let advice = channels.and_then(|channels| channels.advised_moderation(index));
+            let wanted @ (usecs, frames) = advice
+                .filter(|_| chosen.adaptive)
+                .unwrap_or((chosen.usecs as u16, chosen.frames as u16));
+            if core::mem::replace(last, wanted) != wanted || pass.has(Change::Moderation) {
+                // `ethtool` has reported what the HCA refuses, and DIM's advice is only advice.
+                let _ = channels.map(|channels| channels.moderate(index, usecs, frames));
+                let _ = pass.datapath.moderate(index, usecs, frames);
             }
-            let _ = pass.datapath.moderate(wanted.0, wanted.1);
         }
     }
 
@@ -260,12 +279,11 @@ impl LinkControl {
         }
         pass.wake_at(self.survey_at);
 
-        if let (Some(queues), Some(cq)) = (&mut self.queues, &mut self.connected) {
-            let joined = self
-                .fabric
-                .as_mut()
-                .is_some_and(|fabric| fabric.reconcile(pass, queues, cq));
-            queues.reconcile(pass, cq);
+        if let (Some(queues), Some(channels)) = (&mut self.queues, &mut self.channels) {
+            let provider_runs = pass.found.start == pass.shown.start;
+            let fabric = self.fabric.as_mut().filter(|_| provider_runs);
+            let joined = fabric.is_some_and(|fabric| fabric.reconcile(pass, queues, channels));
+            queues.reconcile(pass, channels);
             if joined {
                 self.retreat(pass, Event::Joined);
             }
@@ -274,18 +292,21 @@ impl LinkControl {
         pass.datapath
             .configure(pass.config.mode, pass.config.coalescing.adaptive);
         self.moderate(pass);
-        self.raise_carrier(pass);
-        let groups = self.fabric.as_ref().map(|fabric| &fabric.groups);
+        self.set_carrier(pass);
+        let fabric = self.fabric.as_ref().filter(|_| !pass.needs_parent());
+        let groups = fabric.map(|fabric| &fabric.groups);
         self.diagnosis
             .reconcile(pass, self.link != Link::Closed, groups);
     }
 
-    fn raise_carrier(&mut self, pass: &mut Pass<'_>) {
-        let (Link::Ready(_, endpoint), true) =
-            (self.link, pass.found.identity == pass.shown.identity)
-        else {
-            return;
+    /// Every pass sets it afresh, because mlx5 restores an earlier state when it changes its rings.
+    fn set_carrier(&mut self, pass: &mut Pass<'_>) {
+        let (Link::Ready(_, endpoint), false) = (self.link, pass.needs_parent()) else {
+            return pass.netdev.set_carrier(false);
         };
+        if pass.found.identity != pass.shown.identity {
+            return;
+        }
         pass.netdev.set_carrier(true);
         if self
             .last_endpoint

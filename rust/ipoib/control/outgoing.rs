@@ -2,10 +2,10 @@
 
 //! The connection on which we send to one peer.
 
-use super::{pass::Pass, queues::ConnectedCq};
+use super::{channels::Channels, pass::Pass};
 use crate::{
     counters::Counter,
-    datapath::{ConnectionRoute, MissPolicy, TxConnection, CONNECTION_DEPTH},
+    datapath::{ConnectionId, ConnectionRoute, MissPolicy, TxConnection, CONNECTION_DEPTH},
     params,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -44,7 +44,7 @@ const LOWERING_MS: u32 = 100;
 pub(super) fn hello(pass: &Pass<'_>) -> Result<PrivateData> {
     let mtu = pass.port.connected_mtu().ok_or(EOPNOTSUPP)?;
     Ok(Hello {
-        qpn: pass.datapath.datagram_qp().number(),
+        qpn: pass.datapath.qpn(),
         mtu,
     }
     .to_bytes())
@@ -57,8 +57,9 @@ fn depth(pass: &Pass<'_>) -> u32 {
 struct Attempt {
     connection: Connection,
     qp: Arc<Qp>,
+    channel: usize,
     /// Its place in the transmit path, once it is open.
-    tag: Option<u16>,
+    id: Option<ConnectionId>,
     progress: Progress,
 }
 
@@ -67,15 +68,16 @@ impl Attempt {
         pass: &Pass<'_>,
         key: Destination,
         path: &Path,
-        cq: &mut ConnectedCq,
+        channels: &mut Channels,
     ) -> Result<Self> {
+        let channel = pass.datapath.channel_of(&key);
         let (send, kind) = (
             pass.port.send_queue_size(depth(pass)),
             Kind::Connected(Size::default()),
         );
         let qp = Qp::new(
             pass.datapath.pd(),
-            cq.get(pass)?,
+            channels.connected_cq(pass, channel)?,
             send,
             kind,
             pass.waker.clone(),
@@ -91,7 +93,8 @@ impl Attempt {
                 pass.waker.clone(),
             )?,
             qp,
-            tag: None,
+            channel,
+            id: None,
             progress: Progress::default(),
         })
     }
@@ -102,12 +105,15 @@ impl Attempt {
             self.connection.reject(Rejection::Invalid);
             return Err(EPROTO);
         };
-        let tag = pass.datapath.free_tag().ok_or(ENOSPC)?;
+        let id = pass
+            .datapath
+            .free_connection_id(self.channel)
+            .ok_or(ENOSPC)?;
         self.connection.bind(&self.qp)?;
-        let ring = TxConnection::new(&self.qp, depth(pass), tag, hello.mtu.min(MAX_MTU))?;
+        let ring = TxConnection::new(&self.qp, depth(pass), id.tag, hello.mtu.min(MAX_MTU))?;
         self.connection.confirm(&self.qp)?;
-        pass.datapath.add_tx_connection(tag, ring);
-        self.tag = Some(tag);
+        pass.datapath.add_tx_connection(id, ring);
+        self.id = Some(id);
         pass.counters.bump(Counter::ConnOpened);
         Ok(())
     }
@@ -117,13 +123,13 @@ impl Attempt {
         if self.connection.has_ended() || self.qp.events().contains(qp::Event::Failed) {
             return Err(ECONNRESET);
         }
-        let Some(tag) = self.tag else {
+        let Some(id) = self.id else {
             let reply = self.connection.reply();
             return reply.map_or(Ok(false), |reply| {
                 self.establish(pass, reply).map(|()| true)
             });
         };
-        let (posted, completed) = pass.datapath.tx_connection_progress(tag).ok_or(EIO)?;
+        let (posted, completed) = pass.datapath.tx_connection_progress(id).ok_or(EIO)?;
         if self.progress.stalled(posted, completed, pass.now) {
             pass.counters.bump(Counter::ConnStalled);
             return Err(ETIMEDOUT);
@@ -158,7 +164,7 @@ impl Outgoing {
         if let Some(attempt) = self.attempt.take_if(|_| action == Some(Action::Close)) {
             let ring = pass
                 .datapath
-                .remove_tx_connection(key, attempt.tag, self.route());
+                .remove_tx_connection(key, attempt.id, self.route());
             drop((attempt, ring));
         }
         action == Some(Action::Request)
@@ -230,7 +236,7 @@ impl Outgoing {
     /// The connection to use, and what to do while there is none.
     pub(super) fn route(&self) -> ConnectionRoute {
         ConnectionRoute {
-            tag: self.attempt.as_ref().and_then(|attempt| attempt.tag),
+            id: self.attempt.as_ref().and_then(|attempt| attempt.id),
             miss: MissPolicy {
                 hold: self.state.holds_packets(),
                 report: self.state.phase() == Phase::Idle,
@@ -244,7 +250,7 @@ impl Outgoing {
         pass: &mut Pass<'_>,
         key: Destination,
         path: Option<&Path>,
-        cq: &mut ConnectedCq,
+        channels: &mut Channels,
         room: &mut usize,
     ) -> bool {
         if pass.config.mode == Mode::Datagram {
@@ -272,7 +278,7 @@ impl Outgoing {
         let requests = path.is_some() && *room > 0 && self.step(pass, key, Event::Turn);
         if let (Some(path), true) = (path, requests) {
             *room -= 1;
-            let attempt = Attempt::request(pass, key, path, cq);
+            let attempt = Attempt::request(pass, key, path, channels);
             pass.trace_cm(c"request", key.gid, &attempt);
             match attempt {
                 Ok(attempt) => self.attempt = Some(attempt),

@@ -64,6 +64,14 @@ impl<'a> Pass<'a> {
         self.context.parent
     }
 
+    /// Whether the parent receives for this interface, as on mlx5, and does not run.
+    pub(super) fn needs_parent(&self) -> bool {
+        let is_stopped = |parent: &Netdev| parent.provider().is_some_and(|it| !it.is_open());
+        self.datapath.is_enhanced()
+            && self.parent().is_some_and(is_stopped)
+            && self.datapath.max_rings().is_none()
+    }
+
     /// Takes the changes, and then the configuration that they may be about.
     pub(super) fn take_changes(&mut self) {
         self.changes = Changes(self.context.control.changes.take());
@@ -94,7 +102,9 @@ impl<'a> Pass<'a> {
         change(&mut self.found);
         self.context.state.set_found(self.found);
         self.shown = self.context.state.shown();
-        if (self.found.identity, self.found.moves) != (self.shown.identity, self.shown.moves) {
+        let (found, shown) = (&self.found, &self.shown);
+        if (found.identity, found.start, found.moves) != (shown.identity, shown.start, shown.moves)
+        {
             self.context.control.rtnl_work.wake();
         }
     }

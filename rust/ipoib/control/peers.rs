@@ -3,11 +3,12 @@
 //! The peers that an interface sends to: a path for each, and perhaps a connection.
 
 use super::{
+    channels::Channels,
     fabric::{Age, Identity},
     moves::MoveDetector,
     outgoing::Outgoing,
     pass::{failure, LogOnce, Pass},
-    queues::{ConnectedCq, Queues},
+    queues::Queues,
     status_table::Row,
     Change,
 };
@@ -25,12 +26,12 @@ use proto::{
     address::{Destination, Gid, Lid, Qpn},
     path::{self, Event, MAX_QUERIES},
     rate::RateCode,
-    time::Failure,
+    time::{Failure, Time},
 };
-use rdma::{
-    ah::Ah,
-    path::{Path, Query, Target},
-};
+use rdma::path::{Path, Query, Target};
+
+/// The stack repeats ARP or neighbour discovery after a second, if it has had no answer.
+const REPEAT_MS: (u32, u32) = (500, 1500);
 
 #[derive(Default)]
 pub(super) struct Peer {
@@ -42,6 +43,8 @@ pub(super) struct Peer {
     age: Age,
     /// It moved after its query was sent, so the answer may be out of date.
     moved_since_query: bool,
+    /// When it was last [`Report::Probed`].
+    probed_at: Option<Time>,
     /// Its route must be brought up to date.
     outdated: bool,
 }
@@ -90,14 +93,14 @@ impl Peer {
         self.step(pass, key, Event::Failed(why, kext::random_u32()));
     }
 
-    /// Takes the answer to its query, if that has come, and returns a handle for the new path.
+    /// Takes the answer to its query, if that has come, and returns the new next hop and its LID.
     fn collect(
         &mut self,
         pass: &Pass<'_>,
         key: Destination,
         queues: &Queues,
         log_once: &mut LogOnce,
-    ) -> Option<(Ah, Lid)> {
+    ) -> Option<(NextHop, Lid)> {
         let answer = self.query.as_ref()?.answer()?;
         self.query = None;
         let moved = core::mem::take(&mut self.moved_since_query);
@@ -105,9 +108,10 @@ impl Peer {
         let found = answer.map_err(failure).and_then(|mut path| {
             path.set_rate(pass.found.rate.cap(RateCode(path.rate())).0);
             let ah = queues.handles.for_path(&pass.port.verbs, &path);
-            Ok((ah.map_err(|_| Failure::Local)?, path))
+            let next_hop = ah.and_then(|ah| NextHop::new(key, Some((ah, Lid(path.lid())))));
+            Ok((next_hop.map_err(|_| Failure::Local)?, path))
         });
-        let (ah, path) = match found {
+        let (next_hop, path) = match found {
             Ok(found) => found,
             Err(why) => {
                 self.fail(pass, key, log_once, why);
@@ -127,7 +131,16 @@ impl Peer {
         } else if moved {
             self.step(pass, key, Event::Moved);
         }
-        Some((ah, Lid(path.lid())))
+        Some((next_hop, Lid(path.lid())))
+    }
+
+    /// Doubts its path if a probe, or our answer to its own, seems not to have reached it.
+    fn probed(&mut self, pass: &Pass<'_>, key: Destination) {
+        let is_repeat =
+            |last: Time| (last.after(REPEAT_MS.0)..last.after(REPEAT_MS.1)).contains(&pass.now);
+        if self.probed_at.replace(pass.now).is_some_and(is_repeat) {
+            self.step(pass, key, Event::Doubt);
+        }
     }
 
     /// Whether only a report or a new subnet manager can give it work.
@@ -136,8 +149,7 @@ impl Peer {
             && self.outgoing.is_unused()
     }
 
-    fn publish(&self, pass: &Pass<'_>, key: Destination, ah: Option<(Ah, Lid)>) {
-        let next_hop = ah.map_or(NextHop::Keep, |(ah, lid)| NextHop::Set(ah, lid));
+    fn publish(&self, pass: &Pass<'_>, key: Destination, next_hop: Option<NextHop>) {
         let miss = MissPolicy {
             hold: self.state.holds_packets(),
             report: matches!(self.state, path::Path::Idle(_)),
@@ -243,6 +255,7 @@ impl Peers {
                 peer.moved_since_query = peer.query.is_some();
                 peer.step(pass, key, Event::Moved);
             }
+            Report::Probed => peer.probed(pass, key),
             Report::New | Report::Traffic => {}
         }
         peer.step(pass, key, Event::Traffic);
@@ -253,7 +266,7 @@ impl Peers {
         &mut self,
         pass: &mut Pass<'_>,
         queues: &Queues,
-        cq: &mut ConnectedCq,
+        channels: &mut Channels,
         moves: &mut MoveDetector,
         traffic_class: u8,
         sweep: bool,
@@ -281,14 +294,14 @@ impl Peers {
         let mut connections = usize::from(MAX_CONNECTIONS).saturating_sub(connected);
         let mut opened = false;
         for (&key, peer) in self.busy.iter_mut() {
-            let ah = peer.collect(pass, key, queues, &mut self.log_once);
-            if let Some((_, lid)) = ah {
+            let (next_hop, lid) = peer.collect(pass, key, queues, &mut self.log_once).unzip();
+            if let Some(lid) = lid {
                 moves.learn(pass, key.gid, lid);
             }
             let was_open = peer.outgoing.is_open();
             let broke =
                 peer.outgoing
-                    .reconcile(pass, key, peer.path.as_ref(), cq, &mut connections);
+                    .reconcile(pass, key, peer.path.as_ref(), channels, &mut connections);
             opened |= peer.outgoing.is_open() && !was_open;
             if broke || pass.has(Change::SubnetManager) {
                 peer.step(pass, key, Event::Doubt);
@@ -307,7 +320,7 @@ impl Peers {
             }
             pass.wake_at(peer.state.deadline());
             if core::mem::take(&mut peer.outdated) | peer.outgoing.take_change() {
-                peer.publish(pass, key, ah);
+                peer.publish(pass, key, next_hop);
             }
         }
         // A host that reloads its driver or fails over comes back as another peer, and nothing says

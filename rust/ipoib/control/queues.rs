@@ -2,77 +2,32 @@
 
 //! An interface's running queues: all that is bound to its place in the P_Key table.
 
-use super::{incoming::Incoming, pass::Pass, Change};
-use crate::datapath::CONNECTION_DEPTH;
+use super::{channels::Channels, incoming::Incoming, pass::Pass};
+use crate::port::MAX_CHANNELS;
 use kernel::{prelude::*, sync::Arc};
-use net::napi::Napi;
 use proto::{link::Partition, time::Progress};
-use rdma::{ah::Handles, cq::Cq};
+use rdma::ah::Handles;
 
-/// The requests in flight on all of an interface's connections together.
-const CONNECTED_SENDS: u32 = 8192;
-
-/// The completion queue of connections, which is made for the first of them.
-///
-/// It then stays until the link goes down: on hfi1, destroying one waits for a workqueue that a
-/// worker for memory reclaim must not wait for.
-pub(super) struct ConnectedCq {
-    pub(super) cq: Option<Arc<Cq>>,
-    /// Whether the running queues poll it.
-    polled: bool,
-    pub(super) napi: Napi,
-}
-
-impl ConnectedCq {
-    /// The most entries for each of its uses: sends, receives, markers, and a connection that
-    /// is being closed.
-    pub(super) fn share(pass: &Pass<'_>) -> u32 {
-        pass.port.limits.completions / 4
-    }
-
-    pub(super) fn new(napi: Napi) -> Self {
-        Self {
-            cq: None,
-            polled: false,
-            napi,
-        }
-    }
-
-    pub(super) fn get(&mut self, pass: &Pass<'_>) -> Result<&Arc<Cq>> {
-        let sends = CONNECTED_SENDS.min(Self::share(pass));
-        if self.cq.is_none() {
-            self.cq = Some(Cq::new(
-                pass.datapath.pd(),
-                sends + CONNECTION_DEPTH + Incoming::completions(pass),
-            )?);
-            pass.post(Change::Moderation);
-        }
-        let cq = self.cq.as_ref().ok_or(ENOMEM)?;
-        if !self.polled {
-            pass.datapath.enable_connections(cq, sends, &self.napi)?;
-            // The first poll arms it.
-            self.napi.kick();
-            self.polled = true;
-        }
-        Ok(cq)
-    }
-}
+/// How long to wait before looking again whether RCU has let go of removed routes.
+const RECLAIM_MS: u32 = 50;
+/// How long packets wait before they are offered to the HCA's driver again.
+const STRANDED_MS: u32 = 2;
 
 pub(super) struct Queues {
     incoming: Incoming,
     pub(super) handles: Arc<Handles>,
-    progress: Progress,
+    progress: [Progress; MAX_CHANNELS],
 }
 
 impl Queues {
     pub(super) fn start(
         pass: &Pass<'_>,
         partition: Partition,
-        connected: &mut ConnectedCq,
+        channels: &mut Channels,
     ) -> Result<Self> {
-        let handles = pass
-            .datapath
-            .start(partition.index, pass.config.rings, &connected.napi)?;
+        let handles =
+            pass.datapath
+                .start(partition.index, pass.config.rings, channels.instances())?;
         let incoming = match Incoming::new(pass, partition.pkey) {
             Ok(incoming) => incoming,
             Err(error) => {
@@ -80,12 +35,11 @@ impl Queues {
                 return Err(error);
             }
         };
-        connected.polled = false;
-        connected.napi.kick();
+        channels.restarted(pass);
         Ok(Self {
             incoming,
             handles,
-            progress: Progress::default(),
+            progress: Default::default(),
         })
     }
 
@@ -93,31 +47,39 @@ impl Queues {
         pass.datapath.stop();
     }
 
-    /// Whether datagrams have been in flight for too long with none completing.
+    /// Whether some channel's datagrams have been in flight for too long with none completing.
     pub(super) fn stalled(&mut self, pass: &Pass<'_>) -> bool {
-        let counts = pass
-            .tick
-            .then(|| pass.datapath.datagram_progress())
-            .flatten();
-        counts.is_some_and(|(posted, completed)| self.progress.stalled(posted, completed, pass.now))
+        let mut channels = (0..pass.datapath.channel_count()).zip(&mut self.progress);
+        pass.tick
+            && channels.any(|(channel, progress)| {
+                let counts = pass.datapath.datagram_progress(channel);
+                counts.is_some_and(|(posted, completed)| {
+                    progress.stalled(posted, completed, pass.now)
+                })
+            })
     }
 
     pub(super) fn end_incoming(&mut self, pass: &Pass<'_>) {
         self.incoming.end_all(pass);
     }
 
-    pub(super) fn reconcile(&mut self, pass: &mut Pass<'_>, connected: &mut ConnectedCq) {
+    pub(super) fn reconcile(&mut self, pass: &mut Pass<'_>, channels: &mut Channels) {
         let mut oversize = pass.datapath.take_oversize();
         while let Some(skb) = oversize.pop() {
             let mtu = skb.note();
             skb.refuse_as_too_big(pass.netdev, mtu);
         }
-        self.incoming.reconcile(pass, connected);
+        self.incoming.reconcile(pass, channels);
+        if pass.datapath.retry_stranded() {
+            pass.wake_at(Some(pass.now.after(STRANDED_MS)));
+        }
+        if pass.datapath.reclaim_routes() {
+            pass.wake_at(Some(pass.now.after(RECLAIM_MS)));
+        }
         self.handles.reap();
         if pass.tick {
             // One lost completion event would otherwise silence the interface for good.
-            pass.datapath.distrust_events();
-            connected.napi.kick();
+            channels.poll_all(pass);
         }
     }
 }

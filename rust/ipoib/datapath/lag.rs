@@ -8,7 +8,7 @@
 //! connection that holds such packets. One that keeps a packet for a whole period *lags*, and its
 //! packets are not charged until it has caught up.
 
-use super::{tag, Handle};
+use super::{tag, DataPath};
 use kernel::prelude::*;
 use kext::sync::Waker;
 
@@ -71,12 +71,14 @@ impl Watchlist {
     }
 }
 
-impl Handle<'_> {
+impl DataPath {
     /// Ends a period of the timer, and returns the length of the next if there must be one. This is
     /// no job for the control plane, which may be waiting for the HCA's firmware.
-    pub(crate) fn check_lag(self) -> Option<u32> {
-        let mut guard = self.tx.lock();
-        let (tx, _) = guard.get()?;
-        tx.connections.check_lag().then_some(PERIOD_MS)
+    pub(crate) fn check_lag(&self) -> Option<u32> {
+        let mut watching = false;
+        for channel in 0..self.channel_count() {
+            watching |= self.channel(channel).connections.lock().check_lag();
+        }
+        watching.then_some(PERIOD_MS)
     }
 }

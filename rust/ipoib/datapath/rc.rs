@@ -2,25 +2,26 @@
 
 //! The sending ends of connections.
 //!
-//! Each has its own ring, byte limit and backlog, and none stops the interface's queue or counts
+//! Each has its own ring, byte limit and backlog, and none stops a transmit queue or counts
 //! toward its byte queue limits. So a peer that stalls holds up only its own packets.
 
 use super::{
     lag::{Watch, Watchlist},
     segment::Packet,
-    tag,
+    tag, DataPath,
 };
-use crate::counters::{Counter, Counters};
+use crate::counters::{Counter, Counters, Traffic};
 use kernel::{prelude::*, sync::Arc};
 use kext::sync::Waker;
 use net::{
+    napi::Poll,
     skb::{List, Skb},
-    tx::Queue,
+    Netdev,
 };
 use rdma::{
     cq::{Completion, Status},
     qp::Qp,
-    send::{Plan, SendRing},
+    send::SendRing,
 };
 
 /// The requests in flight on one connection.
@@ -29,6 +30,14 @@ const BYTES_IN_FLIGHT: u32 = 1 << 20;
 const BACKLOG_PACKETS: u32 = 1024;
 /// More than a TCP socket keeps below itself, so that one stream is slowed and never dropped.
 const BACKLOG_BYTES: u32 = 4 << 20;
+
+/// Where an outgoing connection is.
+#[derive(Clone, Copy)]
+pub(crate) struct ConnectionId {
+    pub(crate) channel: u8,
+    /// Its place among the channel's, which its completions carry.
+    pub(crate) tag: u16,
+}
 
 /// How many more requests the connections' completion queue has room for.
 #[derive(Clone, Copy, Default)]
@@ -45,6 +54,7 @@ impl Credit {
     }
 }
 
+#[repr(align(64))]
 pub(crate) struct TxConnection {
     pub(super) ring: SendRing<Skb>,
     /// The largest payload that the peer can receive.
@@ -62,7 +72,7 @@ pub(crate) struct TxConnection {
 impl TxConnection {
     pub(crate) fn new(qp: &Arc<Qp>, depth: u32, tag: u16, mtu: u32) -> Result<KBox<Self>> {
         let this = Self {
-            ring: SendRing::new(qp, depth, tag)?,
+            ring: SendRing::new(qp, depth, tag, None)?,
             mtu,
             failed: false,
             bytes_in_flight: 0,
@@ -87,9 +97,9 @@ impl TxConnection {
     }
 
     #[inline]
-    fn queue(&mut self, packet: Packet, credit: &mut Credit, queue: &Queue) -> Result<(), Counter> {
+    fn queue(&mut self, packet: Packet, credit: &mut Credit, dev: &Netdev) -> Result<(), Counter> {
         let before = self.ring.in_flight();
-        self.bytes_in_flight += packet.queue(&mut self.ring, None, queue)?.bytes;
+        self.bytes_in_flight += packet.queue(&mut self.ring, None, dev)?.bytes;
         credit.left -= self.ring.in_flight() - before;
         Ok(())
     }
@@ -118,11 +128,11 @@ impl TxConnection {
         watch != Watch::Off
     }
 
-    fn drain_backlog(&mut self, credit: &mut Credit, queue: &Queue, counters: &Counters) {
+    fn drain_backlog(&mut self, credit: &mut Credit, dev: &Netdev, counters: &Counters) {
         while let Some(skb) = self.backlog.pop() {
             let len = skb.len();
             let result = match Packet::new(skb) {
-                Ok(packet) if self.can_take(&packet, *credit) => self.queue(packet, credit, queue),
+                Ok(packet) if self.can_take(&packet, *credit) => self.queue(packet, credit, dev),
                 Ok(packet) if self.will_drain() => return self.backlog.push_front(packet.skb),
                 Ok(_) => Err(Counter::TxBacklogFull),
                 Err(cause) => Err(cause),
@@ -140,7 +150,7 @@ impl TxConnection {
     }
 }
 
-/// An interface's open connections, by tag.
+/// A channel's open connections, by tag.
 #[derive(Default)]
 pub(super) struct TxConnections {
     slots: KVVec<Option<KBox<TxConnection>>>,
@@ -220,17 +230,17 @@ impl TxConnections {
         &mut self,
         tag: u16,
         packet: Packet,
-        queue: &Queue,
-        counters: &Counters,
+        dev: &Netdev,
+        traffic: &Traffic,
     ) -> Result<(), Counter> {
         let (connection, credit, watchlist) = self.select(tag).ok_or(Counter::TxUnresolved)?;
         if connection.backlog.is_empty() && connection.can_take(&packet, *credit) {
             // An idle connection does not give back the credit of its last copies.
             if !credit.is_ample() || !packet.suits_copy(&connection.ring) {
                 connection.take(&packet.skb, tag, watchlist);
-                return connection.queue(packet, credit, queue);
+                return connection.queue(packet, credit, dev);
             }
-            packet.copy(&mut connection.ring, None, queue, counters)?;
+            packet.copy(&mut connection.ring, None, dev, traffic)?;
             credit.left -= 1;
             return Ok(());
         }
@@ -245,14 +255,16 @@ impl TxConnections {
         Ok(())
     }
 
+    /// Frees what a completion covers. [`Self::flush`] must follow a batch of these.
     #[inline]
     pub(super) fn complete(
         &mut self,
         completion: Completion<'_>,
-        queue: &Queue,
+        dev: &Netdev,
         counters: &Counters,
-        mut done: impl FnMut(Option<Skb>, Plan, bool),
+        poll: &mut Poll<'_>,
     ) {
+        let traffic = &counters.channel(poll.index()).on_connections;
         let Some((connection, credit, _)) = self.select(completion.tag()) else {
             return;
         };
@@ -262,11 +274,15 @@ impl TxConnections {
         );
         let ours = connection.ring.complete(completion, |skb, plan, sent| {
             connection.bytes_in_flight -= plan.bytes;
-            done(skb, plan, sent);
+            let Some(skb) = skb.filter(|_| sent) else {
+                return counters.add(Counter::TxFailed, plan.packets);
+            };
+            traffic.add(plan.packets, plan.bytes);
+            poll.consume(skb);
         });
         connection.failed |= ours && failed;
         credit.left += before - connection.ring.in_flight();
-        connection.drain_backlog(credit, queue, counters);
+        connection.drain_backlog(credit, dev, counters);
     }
 
     #[inline(always)]
@@ -278,10 +294,12 @@ impl TxConnections {
         }
     }
 
-    /// Posts what waits, and returns whether a connection has died.
+    /// Posts what waits, and wakes the control plane if a connection has died.
     #[inline(always)]
-    pub(super) fn flush(&mut self) -> bool {
+    pub(super) fn flush(&mut self, path: &DataPath) {
         self.post();
-        core::mem::take(&mut self.connection_failed)
+        if core::mem::take(&mut self.connection_failed) {
+            path.control.wake();
+        }
     }
 }

@@ -1,13 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The NAPI poll: it receives packets, and hands send completions to the transmit path.
+//! A channel's NAPI poll: it receives packets, and hands send completions to the transmit path.
 
 mod batch;
 
-use super::{lids::Lids, ops::RxConnectionEvents, tag, DataPath, Fault, Handle};
+use super::{
+    lids::Lids, ops::RxConnectionEvents, qps::DatagramQp, routes::Routes, tag, DataPath, Fault,
+    Handle,
+};
 use batch::Batch;
-use kernel::{prelude::*, rbtree::RBTree};
-use kext::sync::Waker;
+use kernel::{prelude::*, rbtree::RBTree, sync::Arc};
 use net::{
     napi::Poll,
     pool::{CopyPool, Pool},
@@ -58,39 +60,74 @@ pub(super) struct Connected {
     mtu: u32,
 }
 
-pub(super) struct Rx {
+/// The receive side of the first datagram queue pair.
+pub(super) struct DatagramReceiver {
     pub(super) local: Option<LocalAddress>,
     pub(super) lids: Lids,
-    /// Whether to sample the traffic for adaptive moderation.
-    pub(super) adaptive: bool,
+    ring: RecvRing<Pool>,
+    /// The numbers of all our datagram queue pairs.
+    own_qpns: KVec<u32>,
+    routes: Arc<Routes>,
+}
+
+impl DatagramReceiver {
+    /// Posts `depth` buffers on the first of the running queue pairs.
+    pub(super) fn new(
+        path: &DataPath,
+        qps: &[DatagramQp],
+        depth: u32,
+        routes: &Arc<Routes>,
+    ) -> Result<Self> {
+        let queue = Queue::Own(qps.first().ok_or(ENODEV)?.qp.clone());
+        let mut own_qpns = KVec::with_capacity(qps.len(), GFP_KERNEL)?;
+        for one in qps {
+            own_qpns.push(one.qp.number(), GFP_KERNEL)?;
+        }
+        Ok(Self {
+            local: None,
+            lids: Lids::new()?,
+            ring: ring(
+                path,
+                queue,
+                path.port.datagram_layout(),
+                depth,
+                tag::DATAGRAM_RECEIVE,
+            )?,
+            own_qpns,
+            routes: routes.clone(),
+        })
+    }
+}
+
+#[repr(align(64))]
+pub(super) struct Rx {
     polls: u16,
-    datagrams: RecvRing<Pool>,
+    /// Only channel 0 can have this.
+    pub(super) datagrams: Option<DatagramReceiver>,
     copies: CopyPool,
     pub(super) connected: Connected,
-    datagram_poller: Poller,
-    /// From the first connection, in either direction.
+    /// There if the channel has a datagram queue pair.
+    pub(super) datagram_poller: Option<Poller>,
+    /// From the channel's first connection, in either direction.
     pub(super) connected_poller: Option<Poller>,
 }
 
 impl Rx {
-    /// Posts `depth` buffers on the running datagram queue pair.
-    pub(super) fn new(path: &DataPath, depth: u32, napi: Waker) -> Result<Self> {
-        let (queue, layout) = (Queue::Own(path.ud.qp.clone()), path.port.datagram_layout());
-        Ok(Self {
-            local: None,
-            lids: Lids::new()?,
-            adaptive: false,
+    /// One that has nothing to poll yet.
+    pub(super) fn new(path: &DataPath) -> Result<KBox<Self>> {
+        let this = Self {
             polls: 0,
-            datagram_poller: Poller::new(&path.ud.cq, napi)?,
-            datagrams: ring(path, queue, layout, depth, tag::DATAGRAM_RECEIVE)?,
+            datagrams: None,
             copies: CopyPool::new(SPARE_BYTES)?,
             connected: Connected {
                 connections: RBTree::new(),
                 shared: None,
                 mtu: path.port.connected_mtu().unwrap_or(0),
             },
+            datagram_poller: None,
             connected_poller: None,
-        })
+        };
+        Ok(KBox::new(this, GFP_KERNEL)?)
     }
 
     #[inline]
@@ -114,31 +151,34 @@ impl Rx {
                 batch.lone = completions.len() == 1 && !more;
                 completions.for_each(|completion| self.connected.complete(&mut batch, completion));
             }
-            let limit = (budget - batch.work).min(Poller::BATCH);
-            let completions = self.datagram_poller.poll(limit);
-            more |= completions.len() == limit as usize;
-            batch.lone = completions.len() == 1 && !more;
-            for completion in completions {
-                match completion.tag() {
-                    tag::DATAGRAM_RECEIVE => batch.datagram(
-                        &mut self.datagrams,
-                        self.local.as_ref(),
-                        &mut self.lids,
-                        completion,
-                    ),
-                    _ => batch.sent(completion),
+            if let Some(poller) = &mut self.datagram_poller {
+                let limit = (budget - batch.work).min(Poller::BATCH);
+                let completions = poller.poll(limit);
+                more |= completions.len() == limit as usize;
+                batch.lone = completions.len() == 1 && !more;
+                for completion in completions {
+                    match (completion.tag(), &mut self.datagrams) {
+                        (tag::DATAGRAM_RECEIVE, Some(receiver)) => {
+                            batch.datagram(receiver, completion)
+                        }
+                        _ => batch.datagram_sent(completion),
+                    }
                 }
             }
             // A shared queue that refuses buffers is offered them again at the next poll.
             if let Some(shared) = &mut self.connected.shared {
                 let _ = shared.top_up();
             }
-            if self.datagrams.top_up().is_err() {
+            if self
+                .datagrams
+                .as_mut()
+                .is_some_and(|it| it.ring.top_up().is_err())
+            {
                 path.post(Fault::PostRefused);
             }
         }
         let work = if more { budget } else { batch.work };
-        let sampled = self.adaptive && work < budget;
+        let sampled = path.adaptive.get() != 0 && work < budget;
         if sampled {
             self.polls = self.polls.wrapping_add(1);
         }
@@ -149,7 +189,7 @@ impl Rx {
     fn pollers(&mut self) -> impl Iterator<Item = &mut Poller> {
         [
             self.connected_poller.as_mut(),
-            Some(&mut self.datagram_poller),
+            self.datagram_poller.as_mut(),
         ]
         .into_iter()
         .flatten()
@@ -173,7 +213,7 @@ impl Connected {
     fn complete(&mut self, batch: &mut Batch<'_, '_>, completion: Completion<'_>) {
         let tag = completion.tag();
         if tag < tag::MAX_CONNECTIONS {
-            return batch.sent(completion);
+            return batch.connected_sent(completion);
         }
         let Some(connection) = self.connections.get_mut(&completion.qp()) else {
             return self.orphan(batch, completion);

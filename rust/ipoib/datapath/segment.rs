@@ -3,14 +3,14 @@
 //! Turning a packet into work requests: checksums, and segments without a socket buffer each.
 
 use super::DataPath;
-use crate::counters::{Counter, Counters};
+use crate::counters::{Counter, Traffic};
 use core::{num::NonZeroU8, ops::Range};
 use kernel::prelude::*;
 use kext::dma::Source;
-use net::{skb::Skb, tx::Queue};
+use net::{skb::Skb, Netdev};
 use proto::{
     address::LinkAddress,
-    frame::{LinkHeader, HEADER_LEN, LINK_HEADER_LEN},
+    frame::{self, LinkHeader, HEADER_LEN, LINK_HEADER_LEN},
     segment::{Headers, Share},
 };
 use rdma::{
@@ -21,7 +21,7 @@ use rdma::{
 /// The most segments in one packet. A ring is at least this deep.
 pub(crate) const MAX_SEGMENTS: u16 = 64;
 /// The wire's header follows the destination's address, which stays behind.
-const WIRE_START: u32 = LinkAddress::LEN as u32;
+pub(super) const WIRE_START: u32 = LinkAddress::LEN as u32;
 
 /// How a large packet is cut up. It is kept small, so that a [`Packet`] fits two registers.
 #[derive(Clone, Copy)]
@@ -105,7 +105,8 @@ impl DataPath {
                 1 + usize::from(skb.head().len() > gso.start() as usize) + skb.fragments().len();
             // A sum of pages that may still change would be wrong, so the stack must copy those,
             // unless the HCA sums what it reads.
-            let in_hardware = gso.suits(&self.port.limits) && !self.is_connected_mode();
+            let in_hardware =
+                (self.enhanced || gso.suits(&self.port.limits)) && !self.is_connected_mode();
             sges <= self.port.send_queue_size(0).sges as usize
                 && (in_hardware || !skb.is_volatile())
         })
@@ -138,6 +139,25 @@ impl Packet {
         longest.saturating_sub(LINK_HEADER_LEN as u32)
     }
 
+    /// How many packets it makes on the wire.
+    #[inline]
+    pub(super) fn segments(&self) -> u32 {
+        self.gso.map_or(1, GsoLayout::count)
+    }
+
+    /// Whether it is ARP or neighbour discovery that gives our address.
+    #[inline]
+    pub(super) fn announces_us(&self) -> bool {
+        let announces = |(header, payload)| {
+            frame::announced_sender(LinkHeader::parse(header).protocol, payload)
+        };
+        self.skb
+            .head()
+            .split_first_chunk()
+            .and_then(announces)
+            .is_some()
+    }
+
     /// How many work requests it becomes. `hca` is given for a datagram.
     #[inline]
     pub(super) fn requests(&self, hca: Option<&Limits>) -> u32 {
@@ -159,11 +179,10 @@ impl Packet {
         mut self,
         ring: &mut SendRing<Skb>,
         to: Option<Recipient<'_>>,
-        queue: &Queue,
-        counters: &Counters,
+        dev: &Netdev,
+        traffic: &Traffic,
     ) -> Result<(), Counter> {
-        self.skb.timestamp(queue);
-        let connected = to.is_none();
+        self.skb.timestamp(dev);
         let write =
             |cell: &mut [u8; PREFIX]| self.skb.copy_finished(WIRE_START, cell).ok_or(EINVAL);
         ring.send_copy(to, write)
@@ -171,9 +190,7 @@ impl Packet {
                 true => Counter::TxMalformed,
                 false => Counter::TxFailed,
             })?;
-        counters
-            .sent
-            .add(1, self.skb.len() - WIRE_START, connected.into());
+        traffic.add(1, self.skb.len() - WIRE_START);
         self.skb.consume();
         Ok(())
     }
@@ -184,7 +201,7 @@ impl Packet {
         self,
         ring: &mut SendRing<Skb>,
         datagram: Option<(Recipient<'_>, &Limits)>,
-        queue: &Queue,
+        dev: &Netdev,
     ) -> Result<Plan, Counter> {
         let (to, hca) = datagram.unzip();
         let mut plan = Plan {
@@ -204,15 +221,14 @@ impl Packet {
                 skb.linearize().map_err(|_| Counter::TxMapFailed)?;
             }
             if !checksummed {
-                skb.finish_checksum(queue)
-                    .map_err(|_| Counter::TxMalformed)?;
+                skb.finish_checksum(dev).map_err(|_| Counter::TxMalformed)?;
             }
             // A short head costs less to copy than to map.
             if skb.head().len() <= WIRE_START as usize + PREFIX {
                 plan.start = skb.head().len() as u32;
             }
         }
-        skb.timestamp(queue);
+        skb.timestamp(dev);
 
         let in_hardware = gso.zip(hca).is_some_and(|(gso, hca)| gso.suits(hca));
         let queued = ring.send(skb, to, plan, |skb, index, prefix| {

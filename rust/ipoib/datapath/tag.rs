@@ -2,7 +2,7 @@
 
 //! The tags by which a completion finds its ring.
 
-/// Outgoing connections are numbered below this, which is also how many an interface may have.
+/// A channel's outgoing connections are numbered below this. An interface may have as many in all.
 pub(crate) const MAX_CONNECTIONS: u16 = 4096;
 /// A datagram was sent.
 pub(crate) const DATAGRAM_SEND: u16 = MAX_CONNECTIONS;

@@ -1,50 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The transmit path. All of its state is under the transmit queue's lock, which the stack holds
-//! anyway, so a packet to a known peer costs no lock, allocation or reference count of ours.
+//! The transmit path: checking a packet, and choosing its way.
+//!
+//! Each queue has a [`Tx`] under its own lock, which the stack holds anyway. A datagram to a known
+//! peer costs no other lock, no allocation, and no write that another queue would see.
 
 use super::{
-    rc::{TxConnection, TxConnections},
-    routes::{self, Parking, Route, RouteTable},
+    enhanced::EnhancedSender,
+    rc::ConnectionId,
+    routes::{Oversize, Report, Route, Routes, Verdict, View},
     segment::Packet,
-    tag,
-    ud::Datagrams,
-    DataPath, Fault,
+    ud::UdSender,
+    DataPath,
 };
 use crate::counters::Counter;
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 use kext::dma::Source;
 use net::{
-    napi::Poll,
     skb::{List, Skb},
     tx::Queue,
 };
 use proto::{
-    address::{Destination, Gid, Lid, PKey, Qpn},
-    frame::{Carriage, LinkHeader, LINK_HEADER_LEN},
+    address::{Destination, PKey},
+    frame::{LinkHeader, LINK_HEADER_LEN},
+    table::LastBucket,
 };
-use rdma::{
-    cq::{Completion, Status},
-    send::{Plan, Recipient},
-};
-
-/// The most reports that wait for the control plane.
-const MAX_REPORTS: usize = 1024;
-/// The most packets in each list of those that wait to be answered with an ICMP error.
-const MAX_OVERSIZE: u32 = 64;
-
-/// What the transmit path tells the control plane about a destination.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Report {
-    /// It has a new route, with a packet waiting.
-    New,
-    /// There was a packet for it.
-    Traffic,
-    /// There was a packet that a connection could carry.
-    Connectable,
-    /// It announced itself from another LID than its path leads to.
-    Moved,
-}
+use rdma::send::Recipient;
 
 /// What the broadcast group says of all datagrams.
 #[derive(Clone, Copy)]
@@ -56,378 +37,265 @@ pub(crate) struct BroadcastParams {
     pub(crate) lmc: u8,
 }
 
-/// Why a packet is too large.
-#[derive(Clone, Copy)]
-enum Oversize {
-    /// It exceeds this MTU of the only transport that it can take.
-    Always(u32),
-    /// It exceeds this MTU of datagrams, and its connection is not open.
-    Unconnected(u32),
-}
-
-/// Completed sends that have not been added to the counters.
-#[derive(Default)]
-struct CompletedSends {
-    packets: u32,
-    bytes: u32,
-    connected: u32,
-    /// Datagrams, sent or failed, for byte queue limits.
-    bql_packets: u32,
-    bql_bytes: u32,
-}
-
 /// What has become of a packet that was not dropped.
-enum Outcome {
-    /// A ring or a connection's backlog has it.
-    Queued,
-    /// It waits at its route for a path, a join or a connection.
-    Parked,
-    /// The datagram ring has no room for it yet.
-    RingFull(Skb),
+pub(super) enum Outcome {
+    /// It is on its way, or waits at its route or in a connection's backlog.
+    Taken,
+    /// There is no room for another datagram yet.
+    NoRoom(Skb),
+    /// It is at the front of the ready list, behind any older packets for its destination.
+    Requeued,
 }
 
-/// What a packet's link header says.
-struct Classified {
-    to: Destination,
-    /// A connection may carry it.
-    connectable: bool,
+/// Who sends a queue's datagrams.
+pub(super) enum Datagrams {
+    /// We do, on the channel's queue pair.
+    Verbs(KBox<UdSender>),
+    /// The HCA's driver does.
+    Enhanced(EnhancedSender),
 }
 
-/// Checks a packet and reads its link header. A packet socket can send anything.
+/// Checks a packet, and returns its destination and whether a connection may carry it. A packet
+/// socket can send anything.
 #[inline(always)]
-fn classify(path: &DataPath, skb: &mut Skb, pkey: PKey) -> Result<Classified, Counter> {
+fn classify(path: &DataPath, skb: &mut Skb, pkey: PKey) -> Result<(Destination, bool), Counter> {
     skb.gather(LINK_HEADER_LEN as u32);
     let header = LinkHeader::parse(skb.head().first_chunk().ok_or(Counter::TxMalformed)?);
-    let carriage = header.protocol.carriage().ok_or(Counter::TxUnknownType)?;
-    let mut to = header.to.destination;
-    let mut connectable =
-        path.is_connected_mode() && header.to.connectable && carriage == Carriage::Any;
+    header.protocol.carriage().ok_or(Counter::TxUnknownType)?;
+    let to = header.to.destination;
     if to.gid.is_multicast() {
-        (to, connectable) = (Destination::group(to.gid.in_partition(pkey)), false);
+        return Ok((Destination::group(to.gid.in_partition(pkey)), false));
     }
-    Ok(Classified { to, connectable })
+    Ok((to, path.is_connected_mode() && header.suits_connection()))
 }
 
-/// The destination is kept in its parts, since its padding would double the list's size.
-struct Reports(KVVec<(Gid, Qpn, Report)>);
+/// The channel on whose connection this queue has left requests that are not posted yet.
+#[derive(Default)]
+struct Unposted(Option<u8>);
 
-impl Reports {
-    /// Returns false if there is no room.
-    #[cold]
-    fn add(&mut self, path: &DataPath, key: Destination, report: Report) -> bool {
-        if self.0.is_empty() {
-            path.control.wake();
+impl Unposted {
+    #[inline(always)]
+    fn post(&mut self, path: &DataPath) {
+        if let Some(channel) = self.0.take() {
+            path.channel(channel.into()).connections.lock().flush(path);
         }
-        self.0
-            .push_within_capacity((key.gid, key.qpn, report))
-            .is_ok()
+    }
+
+    /// Sends a packet on the connection that `view` names, or returns it if that has just closed.
+    #[inline(always)]
+    fn send(
+        &mut self,
+        (path, queue): (&DataPath, &Queue),
+        routes: &Routes,
+        (route, view, id): (&Route, View, ConnectionId),
+        packet: Packet,
+        more: bool,
+    ) -> Result<Option<Packet>, Counter> {
+        if self.0 != Some(id.channel) {
+            self.post(path);
+        }
+        let mut connections = path.channel(id.channel.into()).connections.lock();
+        // A route changes before its connection goes, so this shows that the tag is still its own.
+        if route.view() != view {
+            return Ok(Some(packet));
+        }
+        let mtu = connections.get(id.tag).ok_or(Counter::TxUnresolved)?.mtu;
+        if packet.needs() > mtu {
+            drop(connections);
+            return Err(routes.refuse(path, packet, Oversize::Always(mtu)));
+        }
+        let traffic = &path.counters.channel(id.channel.into()).on_connections;
+        let result = connections.send(id.tag, packet, queue.netdev(), traffic);
+        self.0 = more.then_some(id.channel);
+        if !more {
+            connections.flush(path);
+        }
+        result.map(|()| None)
     }
 }
 
+#[repr(align(64))]
 pub(crate) struct Tx {
     /// `None` while there is no broadcast group.
     pub(super) broadcast: Option<BroadcastParams>,
-    pub(super) routes: RouteTable,
     pub(super) datagrams: Datagrams,
-    pub(super) connections: TxConnections,
-    stopped: bool,
-    completed: CompletedSends,
-    parking: Parking,
-    /// Packets that wait only for room in the datagram ring. The queue is stopped meanwhile.
+    unposted: Unposted,
+    last_bucket: LastBucket,
+    /// Packets that go before any new one, as soon as there is room.
     ready: List,
-    /// Packets to refuse, each with the MTU that it exceeds as its note.
-    pub(super) oversize: List,
-    /// The same, for those that would fit their connection if it were open.
-    pub(super) unconnected: List,
-    reports: Reports,
+    routes: Arc<Routes>,
 }
 
 impl Tx {
-    pub(super) fn new(path: &DataPath, depth: u32) -> Result<KBox<Self>> {
+    pub(super) fn new(routes: &Arc<Routes>, datagrams: Datagrams) -> Result<KBox<Self>> {
         let this = Self {
             broadcast: None,
-            routes: routes::empty_table()?,
-            datagrams: Datagrams::new(path, depth)?,
-            connections: TxConnections::default(),
-            stopped: false,
-            completed: CompletedSends::default(),
-            parking: Parking::default(),
+            datagrams,
+            unposted: Unposted::default(),
+            last_bucket: LastBucket::default(),
             ready: List::default(),
-            oversize: List::default(),
-            unconnected: List::default(),
-            reports: Reports(KVVec::with_capacity(MAX_REPORTS, GFP_KERNEL)?),
+            routes: routes.clone(),
         };
         Ok(KBox::new(this, GFP_KERNEL)?)
     }
 
+    /// Its own ring, unless the HCA's driver sends for it.
     #[inline]
-    pub(super) fn transmit(&mut self, path: &DataPath, queue: &Queue, skb: Skb, more: bool) {
-        if let Some(skb) = self.dispatch(path, queue, skb) {
-            self.ready.push(skb);
+    pub(super) fn ud(&mut self) -> Option<&mut UdSender> {
+        match &mut self.datagrams {
+            Datagrams::Verbs(sender) => Some(sender),
+            Datagrams::Enhanced(_) => None,
         }
-        if !more || self.is_full() {
+    }
+
+    /// Returns the packet if the stack must offer it again.
+    #[inline]
+    pub(super) fn transmit(
+        &mut self,
+        path: &DataPath,
+        queue: &Queue,
+        skb: Skb,
+        more: bool,
+    ) -> Option<Skb> {
+        let outcome = match self.ready.is_empty() || self.drain(path, queue) {
+            true => self.dispatch(path, queue, skb, more),
+            false => Outcome::NoRoom(skb),
+        };
+        let mut refused = None;
+        match outcome {
+            Outcome::Taken => {}
+            Outcome::Requeued => drop(self.drain(path, queue)),
+            // A completion will send it on. Nothing tells us when the HCA's driver has room again.
+            Outcome::NoRoom(skb) if !path.enhanced => self.ready.push(skb),
+            Outcome::NoRoom(skb) => refused = Some(skb),
+        }
+        let is_full = self.ud().is_some_and(|sender| sender.ring.room() == 0);
+        if !more || is_full || refused.is_some() || !self.ready.is_empty() {
             self.flush(path, queue);
         }
+        refused
     }
 
-    #[inline]
-    fn is_full(&self) -> bool {
-        self.datagrams.ring.room() == 0 || !self.ready.is_empty()
-    }
-
-    /// Sends, parks or drops a packet, or gives it back if the datagram ring has no room.
-    #[inline]
-    fn dispatch(&mut self, path: &DataPath, queue: &Queue, skb: Skb) -> Option<Skb> {
-        match self.route(path, queue, skb) {
-            Ok(Outcome::Queued | Outcome::Parked) => None,
-            Ok(Outcome::RingFull(skb)) => Some(skb),
-            Err(cause) => {
-                path.counters.bump(cause);
-                None
+    /// Sends the ready packets for which there is room, and returns whether that was all.
+    #[cold]
+    fn drain(&mut self, path: &DataPath, queue: &Queue) -> bool {
+        while let Some(skb) = self.ready.pop() {
+            if let Outcome::NoRoom(skb) = self.dispatch(path, queue, skb, true) {
+                self.ready.push_front(skb);
+                return false;
             }
         }
+        true
+    }
+
+    #[inline]
+    fn dispatch(&mut self, path: &DataPath, queue: &Queue, skb: Skb, more: bool) -> Outcome {
+        self.route(path, queue, skb, more).unwrap_or_else(|cause| {
+            path.counters.bump(cause);
+            Outcome::Taken
+        })
     }
 
     /// Chooses a packet's way. An error is the cause for which it was dropped.
-    fn route(&mut self, path: &DataPath, queue: &Queue, mut skb: Skb) -> Result<Outcome, Counter> {
+    fn route(
+        &mut self,
+        path: &DataPath,
+        queue: &Queue,
+        mut skb: Skb,
+        more: bool,
+    ) -> Result<Outcome, Counter> {
         let broadcast = self.broadcast.ok_or(Counter::TxLinkDown)?;
-        let Classified {
-            to: key,
-            connectable,
-        } = classify(path, &mut skb, broadcast.pkey)?;
-        let packet = Packet::new(skb)?;
-        let needs = packet.needs();
-        if !connectable && needs > broadcast.mtu {
-            return self.refuse(path, packet, Oversize::Always(broadcast.mtu));
+        let (key, connectable) = classify(path, &mut skb, broadcast.pkey)?;
+        let (routes, mut packet) = (&*self.routes, Packet::new(skb)?);
+        let fits = packet.needs() <= broadcast.mtu;
+        if !connectable && !fits {
+            return Err(routes.refuse(path, packet, Oversize::Always(broadcast.mtu)));
         }
 
-        let route = match self.routes.get(&key) {
-            Some(route) => route,
-            None => {
-                self.admit(path, key)?;
-                self.routes.get(&key).ok_or(Counter::TxTableFull)?
+        // A further round is needed only if the control plane has changed the route meanwhile.
+        let mut passed = None;
+        let ah = loop {
+            let route = routes.find(queue.reading(), &mut self.last_bucket, &key);
+            let route = route.map(|route| (route, route.view()));
+            let may_go =
+                |&(_, view): &(_, View)| view.is_clear(connectable) || passed == Some(view);
+            if let Some((route, view)) = route.filter(may_go) {
+                route.touch();
+                match (view.connection().filter(|_| connectable), &route.next_hop) {
+                    (Some(id), _) => {
+                        let way = (route, view, id);
+                        match self
+                            .unposted
+                            .send((path, queue), routes, way, packet, more)?
+                        {
+                            Some(returned) => packet = returned,
+                            None => return Ok(Outcome::Taken),
+                        }
+                    }
+                    (None, Some((ah, _))) if fits => break ah,
+                    (None, _) => {}
+                }
+            }
+            match routes.consult(path, (key, connectable), packet, broadcast.mtu)? {
+                Verdict::Pass(returned, view) => (packet, passed) = (returned, Some(view)),
+                Verdict::Parked => return Ok(Outcome::Taken),
+                Verdict::Behind(mut older, packet) => {
+                    older.push(packet.skb);
+                    older.append(core::mem::take(&mut self.ready));
+                    self.ready = older;
+                    return Ok(Outcome::Requeued);
+                }
             }
         };
-        route.used = true;
-        if route.path.report {
-            route.path.report = !self.reports.add(path, key, Report::Traffic);
-        }
-        if connectable {
-            if let Some(tag) = route.connection.tag {
-                return self.send_connected(path, queue, packet, tag);
-            }
-            if route.connection.miss.report {
-                route.connection.miss.report = !self.reports.add(path, key, Report::Connectable);
-            }
-        }
-        let Some((ah, _)) = &mut route.ah else {
-            route.path.hold.then_some(()).ok_or(Counter::TxUnresolved)?;
-            self.parking.park(route, packet.skb)?;
-            return Ok(Outcome::Parked);
-        };
-        if needs > broadcast.mtu {
-            if !route.connection.miss.hold {
-                return self.refuse(path, packet, Oversize::Unconnected(broadcast.mtu));
-            }
-            self.parking.park(route, packet.skb)?;
-            return Ok(Outcome::Parked);
-        }
 
-        if packet.requests(Some(&path.port.limits)) > self.datagrams.ring.room_for(ah) {
-            return Ok(Outcome::RingFull(packet.skb));
-        }
         let (qpn, qkey) = (key.qpn.get(), broadcast.qkey);
-        let packets = self
-            .datagrams
-            .queue(path, queue, packet, Recipient { ah, qpn, qkey })?;
-        if connectable {
+        let (to, fallbacks) = (
+            Recipient { ah, qpn, qkey },
+            connectable.then(|| packet.segments()),
+        );
+        let outcome = match &mut self.datagrams {
+            Datagrams::Verbs(sender) => sender.send(path, queue, packet, to)?,
+            Datagrams::Enhanced(sender) => {
+                if packet.announces_us() && !key.gid.is_multicast() {
+                    routes.report(path, key, Report::Probed);
+                }
+                sender.send(path, queue, packet.skb, to, more)?
+            }
+        };
+        if let (Some(packets), Outcome::Taken) = (fallbacks, &outcome) {
             path.counters.add(Counter::TxFallback, packets);
         }
-        Ok(Outcome::Queued)
+        Ok(outcome)
     }
 
-    #[inline(always)]
-    fn send_connected(
-        &mut self,
-        path: &DataPath,
-        queue: &Queue,
-        packet: Packet,
-        tag: u16,
-    ) -> Result<Outcome, Counter> {
-        match self.connections.get(tag).map(|connection| connection.mtu) {
-            Some(mtu) if packet.needs() > mtu => self.refuse(path, packet, Oversize::Always(mtu)),
-            _ => {
-                self.connections.send(tag, packet, queue, &path.counters)?;
-                Ok(Outcome::Queued)
-            }
-        }
-    }
-
-    #[cold]
-    fn admit(&mut self, path: &DataPath, key: Destination) -> Result<(), Counter> {
-        if !key.gid.is_multicast() && !key.qpn.is_ordinary() {
-            return Err(Counter::TxMalformed);
-        }
-        let inserted = self.routes.insert(&key, || Route::new(key));
-        inserted.ok_or(Counter::TxTableFull)?;
-        if !self.reports.add(path, key, Report::New) {
-            self.routes.remove(&key);
-            return Err(Counter::TxTableFull);
-        }
-        Ok(())
-    }
-
-    /// The ICMP error may come back to this queue, so the control plane sends it.
-    #[cold]
-    fn refuse(
-        &mut self,
-        path: &DataPath,
-        packet: Packet,
-        why: Oversize,
-    ) -> Result<Outcome, Counter> {
-        let (list, mtu) = match why {
-            Oversize::Always(mtu) => (&mut self.oversize, mtu),
-            Oversize::Unconnected(mtu) => (&mut self.unconnected, mtu),
-        };
-        if list.len() < MAX_OVERSIZE {
-            let mut skb = packet.skb;
-            skb.set_note(mtu);
-            list.push(skb);
-            path.control.wake();
-        }
-        Err(Counter::TxOversize)
-    }
-
-    /// Posts every chain, and stops or wakes the queue.
+    /// Posts all that has been held back for the sake of a batch.
     #[inline(always)]
     fn flush(&mut self, path: &DataPath, queue: &Queue) {
-        self.datagrams.flush(path, queue);
-        if self.connections.flush() {
-            path.control.wake();
-        }
-        if self.is_full() {
-            self.stopped = true;
-            queue.stop();
-        } else if self.stopped && self.datagrams.ring.room() * 3 >= self.datagrams.ring.in_flight()
-        {
-            // A quarter of the ring is free.
-            self.stopped = false;
-            queue.wake();
-        }
-    }
-
-    /// Frees what a send completion covers. [`Self::settle`] must follow a batch of these.
-    #[inline]
-    pub(super) fn complete(
-        &mut self,
-        path: &DataPath,
-        queue: &Queue,
-        poll: &mut Poll<'_>,
-        completion: Completion<'_>,
-    ) {
-        let (completed, datagram) = (&mut self.completed, completion.tag() == tag::DATAGRAM_SEND);
-        let done = |skb: Option<Skb>, plan: Plan, sent: bool| {
-            if datagram {
-                completed.bql_packets += 1;
-                completed.bql_bytes = completed.bql_bytes.wrapping_add(plan.bytes);
-            }
-            let Some(skb) = skb.filter(|_| sent) else {
-                return path.counters.add(Counter::TxFailed, plan.packets);
-            };
-            completed.packets += plan.packets;
-            completed.bytes = completed.bytes.wrapping_add(plan.bytes);
-            completed.connected += if datagram { 0 } else { plan.packets };
-            poll.consume(skb);
-        };
-        if !datagram {
-            return self
-                .connections
-                .complete(completion, queue, &path.counters, done);
-        }
-        let failed = completion.status() != Status::Success;
-        if self.datagrams.ring.complete(completion, done) && failed {
-            path.post(Fault::SendFailed);
+        self.unposted.post(path);
+        let waiting = !self.ready.is_empty();
+        match &mut self.datagrams {
+            Datagrams::Verbs(sender) => sender.flush(path, queue, waiting),
+            Datagrams::Enhanced(sender) => sender.flush(path, queue, waiting),
         }
     }
 
     /// Accounts for completions, and sends what was waiting for them or for the control plane.
     #[inline]
     pub(super) fn settle(&mut self, path: &DataPath, queue: &Queue) {
-        let completed = core::mem::take(&mut self.completed);
-        path.counters
-            .sent
-            .add(completed.packets, completed.bytes, completed.connected);
-        if completed.bql_packets > 0 {
-            queue.completed(completed.bql_packets, completed.bql_bytes);
+        if let Some(sender) = self.ud() {
+            sender.account(path, queue);
         }
-        while let Some(skb) = self.ready.pop() {
-            if let Some(skb) = self.dispatch(path, queue, skb) {
-                self.ready.push_front(skb);
-                break;
-            }
+        if !self.ready.is_empty() {
+            self.drain(path, queue);
         }
         self.flush(path, queue);
     }
 
-    /// A peer has said who it is, in a datagram or a connection request from `lid`.
-    pub(super) fn heard(&mut self, path: &DataPath, key: Destination, lid: Lid) {
-        let lmc = self.broadcast.map_or(0, |broadcast| broadcast.lmc);
-        let known = self.routes.get(&key).and_then(|route| route.ah.as_ref());
-        if !key.gid.is_multicast() && known.is_some_and(|(_, known)| !known.same_port(lid, lmc)) {
-            self.reports.add(path, key, Report::Moved);
-        }
-    }
-
-    /// Moves the oldest reports to `out`, and returns how many.
-    pub(super) fn take_reports(&mut self, out: &mut [Option<(Destination, Report)>]) -> usize {
-        let reports = &mut self.reports.0;
-        let count = out
-            .iter_mut()
-            .zip(reports.iter())
-            .map(|(to, &(gid, qpn, report))| *to = Some((Destination { gid, qpn }, report)))
-            .count();
-        reports.copy_within(count.., 0);
-        reports.truncate(reports.len() - count);
-        count
-    }
-
-    /// Has the packets parked at `key` go the way they now can, at the next [`Self::settle`].
-    pub(super) fn release(&mut self, key: &Destination) {
-        if let Some(route) = self.routes.get(key) {
-            self.parking.release(route, |skb| self.ready.push(skb));
-        }
-    }
-
-    /// Drops a destination's route and its packets.
-    pub(super) fn forget(&mut self, path: &DataPath, key: &Destination) {
-        if let Some(mut route) = self.routes.remove(key) {
-            path.counters.add(
-                Counter::TxUnresolved,
-                self.parking.release(&mut route, drop),
-            );
-        }
-    }
-
-    /// Takes a connection out, to be dropped outside the lock. Its backlog is routed afresh.
-    pub(super) fn close(&mut self, path: &DataPath, tag: u16) -> Option<KBox<TxConnection>> {
-        let mut connection = self.connections.replace(tag, None)?;
-        while let Some(skb) = connection.backlog.pop() {
-            self.ready.push(skb);
-        }
-        path.counters
-            .add(Counter::TxFailed, connection.ring.awaited());
-        Some(connection)
-    }
-
-    /// Forgets the broadcast group and every destination.
-    pub(super) fn detach(&mut self, path: &DataPath) {
-        self.broadcast = None;
-        self.datagrams.ring.set_loopback(None);
-        self.unconnected = List::default();
-        self.reports.0.clear();
-        self.routes.clear(|route| {
-            path.counters
-                .add(Counter::TxLinkDown, self.parking.release(route, drop))
-        });
+    /// Has this queue's released packets at `key` go their way, at the next [`Self::settle`].
+    pub(super) fn take_released(&mut self, key: &Destination, queue: usize) {
+        // Any that are ready for the same destination came later, or they would have taken these.
+        let mut older = self.routes.take_released(key, queue);
+        older.append(core::mem::take(&mut self.ready));
+        self.ready = older;
     }
 }

@@ -4,7 +4,8 @@
 
 use super::Device;
 use crate::{
-    napi::{Finished, Napi, Poll},
+    napi::{Finished, Poll},
+    netdev::Statistics,
     rtnl::Rtnl,
     skb::Skb,
     tx::Queue,
@@ -24,12 +25,9 @@ pub struct Profile {
     pub max_mtu: u32,
     /// The most segments in a packet that the driver segments.
     pub max_segments: u16,
-    /// How long the queue may stay stopped before [`Driver::transmit_timed_out`].
+    /// How long a queue may stay stopped before [`Driver::transmit_timed_out`].
     pub watchdog_ms: u32,
 }
-
-/// The counters that `ip -s link` shows.
-pub type Statistics = sys::rtnl_link_stats64;
 
 /// A network driver. The value is one device's data.
 ///
@@ -38,24 +36,32 @@ pub type Statistics = sys::rtnl_link_stats64;
 pub trait Driver: Send + Sync + Sized + 'static {
     /// A link address: an array of at most 32 bytes.
     type Address: AsRef<[u8]> + for<'a> TryFrom<&'a [u8]>;
-    /// What the transmit lock guards.
+    /// What the lock of each transmit queue guards.
     type Tx: Send;
 
     /// What all devices have in common.
     const PROFILE: Profile;
 
-    /// The device is going up. `napi` can call [`Self::poll`] until [`Self::stop`] has returned.
-    fn open(dev: &Device<Self>, rtnl: &Rtnl, napi: Napi) -> Result;
+    /// Makes the queue on which the device receives, during registration, and returns the address
+    /// that names it. This is not called under a provider that needs no such queue.
+    fn make_own_queue(&self, _rtnl: &Rtnl) -> Result<Self::Address> {
+        Err(EOPNOTSUPP)
+    }
 
-    /// The device is going down.
+    /// The device is about to become visible with this address, which a provider may have changed.
+    fn address_settled(&self, _address: &Self::Address) {}
+
+    /// The device is going up.
+    fn open(dev: &Device<Self>, rtnl: &Rtnl) -> Result;
+
+    /// The device is going down. Afterwards its provider is stopped, and its NAPI instances end.
     fn stop(dev: &Device<Self>, rtnl: &Rtnl);
 
     /// The device is going away, or failed to register: drop every [`crate::Ref`] to it.
-    fn uninit(&self, _rtnl: &Rtnl) {
-        build_error!(VTABLE_DEFAULT_ERROR)
-    }
+    fn uninit(&self, _rtnl: &Rtnl) {}
 
-    /// Fills in a header. Runs in softirq context, and also for a bond over the device.
+    /// Fills in a header, which must start with `to`. Runs in softirq context, and also for a bond
+    /// over the device.
     fn write_header(_to: &Self::Address, _protocol: u16, _header: &mut [u8]) {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
@@ -65,16 +71,28 @@ pub trait Driver: Send + Sync + Sized + 'static {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Sends or drops a packet. If `more`, another follows at once unless the queue stops.
-    fn transmit(&self, tx: Option<&mut Self::Tx>, queue: &Queue, skb: Skb, more: bool);
+    /// Chooses a packet's queue, or leaves that to the stack. Only asked if there are several.
+    fn select_queue(&self, _skb: &Skb) -> Option<usize> {
+        None
+    }
 
-    /// The queue has been stopped for too long. Runs in a timer.
+    /// Sends or drops a packet. If `more`, another follows at once unless the queue stops. If the
+    /// queue has stopped, it may return the packet, which the stack then offers again.
+    fn transmit(
+        &self,
+        tx: Option<&mut Self::Tx>,
+        queue: &Queue,
+        skb: Skb,
+        more: bool,
+    ) -> Option<Skb>;
+
+    /// A queue has been stopped for too long. Runs in a timer.
     fn transmit_timed_out(&self);
 
     /// Receives packets within the poll's budget. Using all of it asks to be called again.
     fn poll<'a>(dev: &Device<Self>, poll: Poll<'a>) -> Finished<'a>;
 
-    /// [`Napi::moderation`] has changed.
+    /// [`crate::napi::Napi::moderation`] has changed.
     fn moderation_advised(&self) {}
 
     /// The multicast list may have changed.
@@ -90,7 +108,7 @@ pub trait Driver: Send + Sync + Sized + 'static {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Reads its counters, in any context.
+    /// Adds its counters to those of its provider, or to zeroes, in any context.
     fn statistics(&self, statistics: &mut Statistics);
 
     /// The device that this one sits on.

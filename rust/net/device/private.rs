@@ -3,8 +3,12 @@
 //! What this crate keeps for each device, and for all the devices of a driver.
 
 use super::Driver;
-use crate::napi::Instance;
-use core::{cell::UnsafeCell, marker::PhantomData, ptr::null_mut};
+use crate::{enhanced::Saved, napi::Instance, tx::Slot};
+use core::{
+    cell::{Cell, UnsafeCell},
+    marker::PhantomData,
+    ptr::null_mut,
+};
 use kernel::{
     prelude::*,
     ptr::project,
@@ -44,16 +48,23 @@ impl<T: Driver> Clone for FamilyRef<T> {
     }
 }
 
-/// A device's data. Its private area holds a pointer to this, or null.
+/// A device's data. Its private area starts with a pointer to this, or null. In a provider's area,
+/// that is `clnt_priv`.
 ///
 /// # Invariants
 ///
-/// The lock of the device's transmit queue 0 guards `tx`, and RTNL guards `napi`.
+/// `provider` comes first. It is there once a provider has set the device up, and does not change
+/// after that. `tx` has a slot for each transmit queue, which that queue's lock guards. RTNL guards
+/// `napi` and `ops_locked`.
 #[pin_data]
+#[repr(C)]
 pub(crate) struct Private<T: Driver> {
-    pub(crate) tx: UnsafeCell<Option<KBox<T::Tx>>>,
+    pub(crate) provider: UnsafeCell<Option<KBox<Saved>>>,
+    pub(crate) tx: KVVec<Slot<T::Tx>>,
     /// There while the device is up.
-    pub(crate) napi: UnsafeCell<Option<Instance>>,
+    pub(crate) napi: UnsafeCell<Option<KVec<Instance>>>,
+    /// The holder of RTNL also has the instance lock, if the device's operations need it.
+    pub(crate) ops_locked: Cell<bool>,
     /// `ndo_set_mac_address` is running, after which the core announces the address itself.
     pub(crate) setting_address: AtomicFlag,
     #[pin]
@@ -82,9 +93,13 @@ impl<T: Driver> Private<T> {
         parent: Option<ARef<kernel::device::Device>>,
         family: FamilyRef<T>,
     ) -> Result {
+        // SAFETY: By this function's contract, the device is allocated and ours.
+        let queues = unsafe { (*dev).num_tx_queues };
         let private = try_pin_init!(Self {
-            tx: UnsafeCell::new(None),
+            provider: UnsafeCell::new(None),
+            tx: kext::filled(queues as usize, Slot::default)?,
             napi: UnsafeCell::new(None),
+            ops_locked: Cell::new(false),
             setting_address: AtomicFlag::new(false),
             driver <- driver,
             _parent: parent,
@@ -109,7 +124,20 @@ impl<T: Driver> Private<T> {
         unsafe { &*private }
     }
 
-    /// Frees the data if it is still there, once nothing can call the driver.
+    /// What its provider has put in the device.
+    #[inline]
+    pub(crate) fn saved(&self) -> Option<&Saved> {
+        // SAFETY: By the invariant, the field is written only before anything else can look.
+        unsafe { &*self.provider.get() }.as_deref()
+    }
+
+    /// Its provider's operations.
+    pub(crate) fn provider_ops(&self) -> Option<&sys::net_device_ops> {
+        // SAFETY: By the invariant of `Saved`, the table is valid while the device has it.
+        self.saved().map(|saved| unsafe { &*saved.ops })
+    }
+
+    /// Ends the provider and frees the data if they are still there, once nothing can call either.
     ///
     /// # Safety
     ///
@@ -117,9 +145,15 @@ impl<T: Driver> Private<T> {
     pub(crate) unsafe extern "C" fn destroy(dev: *mut sys::net_device) {
         // SAFETY: By this function's contract, the slot exists and is ours.
         let private = unsafe { Self::slot(dev).replace(null_mut()) };
-        if !private.is_null() {
-            // SAFETY: The pointer came from `KBox::into_raw`, and the slot no longer has it.
-            drop(unsafe { KBox::from_raw(private) });
+        if private.is_null() {
+            return;
+        }
+        // SAFETY: The pointer came from `KBox::into_raw`, and the slot no longer has it.
+        let private = unsafe { KBox::from_raw(private) };
+        if let Some(destructor) = private.saved().and_then(|saved| saved.destructor) {
+            // SAFETY: The provider has set the device up, and this runs once. The data still holds
+            // the HCA, and the lower device whose resources the provider may share.
+            unsafe { destructor(dev) };
         }
     }
 }

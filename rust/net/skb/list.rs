@@ -79,6 +79,22 @@ impl List {
         self.len += 1;
     }
 
+    /// Adds all of `other` at the back.
+    pub fn append(&mut self, mut other: Self) {
+        while let Some(skb) = other.pop() {
+            self.push(skb);
+        }
+    }
+
+    /// Takes out the packets that `wanted` accepts. Both lists keep their order.
+    pub fn extract(&mut self, mut wanted: impl FnMut(&Skb) -> bool) -> Self {
+        let (mut all, mut taken) = (core::mem::take(self), Self::default());
+        while let Some(skb) = all.pop() {
+            if wanted(&skb) { &mut taken } else { &mut *self }.push(skb);
+        }
+        taken
+    }
+
     /// Shows `visit` each packet, from the front.
     pub fn for_each(&self, mut visit: impl FnMut(&Skb)) {
         let mut skb = self.first;
@@ -88,6 +104,13 @@ impl List {
             // SAFETY: By the invariant the list owns the packet, and with it the link field.
             skb = unsafe { *next(skb) };
         }
+    }
+
+    /// The transmit queue of the packet at the front.
+    pub fn first_queue(&self) -> Option<usize> {
+        // SAFETY: By the invariant we own the first packet if there is one, and it is only lent.
+        let first = || ManuallyDrop::new(unsafe { Skb::from_raw(self.first) });
+        (!self.is_empty()).then(|| first().queue())
     }
 
     /// Takes the packet at the front.

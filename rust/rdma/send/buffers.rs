@@ -3,8 +3,8 @@
 //! The messages of a send ring, and their DMA mappings.
 
 use super::{Plan, PREFIX};
-use crate::{ah::Handles, arena::Arena, Device};
-use kernel::{prelude::*, sync::Arc};
+use crate::{ah::Borrower, arena::Arena, Device};
+use kernel::prelude::*;
 use kext::dma::Source;
 
 /// A mapped part of a message.
@@ -35,7 +35,8 @@ pub(super) struct Buffers<S> {
     pub(super) sges: KVVec<Sge>,
     pub(super) row: usize,
     pub(super) prefixes: Arena<PREFIX>,
-    pub(super) handles: Arc<Handles>,
+    /// For datagrams.
+    pub(super) handles: Option<Borrower>,
     pub(super) device: Device,
 }
 

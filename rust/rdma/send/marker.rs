@@ -7,13 +7,13 @@
 
 use super::{chain::Address, Refusal, SendRing};
 use crate::ah::Ah;
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 use kext::dma::Source;
 
 impl<S: Source> SendRing<S> {
     /// Gives it a handle from [`crate::ah::Handles::for_loopback`] and the queue pair's Q_Key, for markers. If
     /// it needs a marker and has neither, it breaks.
-    pub fn set_loopback(&mut self, loopback: Option<(Ah, u32)>) {
+    pub fn set_loopback(&mut self, loopback: Option<(Arc<Ah>, u32)>) {
         self.loopback = loopback;
     }
 
@@ -54,10 +54,10 @@ impl<S: Source> SendRing<S> {
     }
 
     /// The address of a marker that is among the first `end` requests.
-    fn marker_address(&mut self, end: u64) -> Option<Address> {
-        let (ah, qkey) = self.loopback.as_mut()?;
+    fn marker_address(&self, end: u64) -> Option<Address> {
+        let (ah, qkey) = self.loopback.as_ref()?;
         Some((
-            ah.lend(&self.buffers.handles, end)?,
+            self.buffers.handles.as_ref()?.borrow(ah, end)?,
             self.qp.number(),
             *qkey,
         ))

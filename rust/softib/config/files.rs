@@ -109,6 +109,7 @@ files! {
         13 send_queue_blocks: send_queue_blocks;
         14 flow_steering: flow_steering;
         15 driver_id: driver_id;
+        16 enhanced: enhanced;
     }
     fields hca_fault {
         20 fault_hold_completions: held;

@@ -63,6 +63,7 @@ pub(crate) struct Settings {
     pub(crate) functions: Number<0, { MAX_FUNCTIONS as u32 }>,
     pub(crate) send_queue_blocks: Number<0, { 1 << 20 }>,
     pub(crate) flow_steering: Flag,
+    pub(crate) enhanced: Flag,
     pub(crate) driver_id: DriverId,
 }
 
@@ -85,6 +86,7 @@ impl Default for Settings {
             functions: Number(0),
             send_queue_blocks: Number(0),
             flow_steering: Flag(false),
+            enhanced: Flag(false),
             driver_id: DriverId::default(),
         }
     }

@@ -2,14 +2,13 @@
 
 //! The completions of one poll: checking each packet, and giving it to the stack.
 
+use super::DatagramReceiver;
 use crate::{
     counters::Counter,
-    datapath::{
-        lids::{Lids, UnknownSender},
-        Fault, Handle, LocalAddress, Tx,
-    },
+    datapath::{lids::UnknownSender, rc::TxConnections, Fault, Handle, Tx},
 };
-use kernel::{page::PAGE_SIZE, prelude::*};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::lock};
+use kext::sync::SpinLockBhBackend;
 use net::{
     napi::Poll,
     pool::{CopyPool, Pool},
@@ -34,11 +33,18 @@ const COPY_BREAK: usize = 192;
 const UNMERGED: usize = 32 << 10;
 const HEADERS: usize = 128;
 
+/// The lock that is kept across a run of send completions. It is never held while the stack runs,
+/// since that may transmit.
+enum Held<'a> {
+    Nothing,
+    Queue(Guard<'a, Tx>),
+    Connections(lock::Guard<'a, TxConnections, SpinLockBhBackend>),
+}
+
 pub(super) struct Batch<'a, 'b> {
     pub(super) path: Handle<'a>,
     poll: &'a mut Poll<'b>,
-    /// Kept across a run of send completions, but never while the stack runs: it may transmit.
-    tx: Option<Guard<'a, Tx>>,
+    held: Held<'a>,
     copies: &'a mut CopyPool,
     /// Whether the completion at hand was the only one in its queue.
     pub(super) lone: bool,
@@ -55,7 +61,7 @@ impl<'a, 'b> Batch<'a, 'b> {
         Self {
             path,
             poll,
-            tx: None,
+            held: Held::Nothing,
             copies,
             lone: false,
             work: 0,
@@ -66,22 +72,50 @@ impl<'a, 'b> Batch<'a, 'b> {
     }
 
     #[inline]
-    pub(super) fn sent(&mut self, completion: Completion<'_>) {
-        if let Some((tx, queue)) = self.tx.get_or_insert_with(|| self.path.tx.lock()).get() {
-            tx.complete(&self.path, queue, self.poll, completion);
+    pub(super) fn datagram_sent(&mut self, completion: Completion<'_>) {
+        if !matches!(self.held, Held::Queue(_)) {
+            self.unlock_tx();
+            self.held = self
+                .path
+                .tx
+                .lock(self.poll.index())
+                .map_or(Held::Nothing, Held::Queue);
+        }
+        if let Held::Queue(guard) = &mut self.held {
+            if let Some(sender) = guard.get().and_then(|(tx, _)| tx.ud()) {
+                sender.complete(&self.path, self.poll, completion);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn connected_sent(&mut self, completion: Completion<'_>) {
+        let (path, dev) = (self.path.path, self.path.tx.netdev());
+        if !matches!(self.held, Held::Connections(_)) {
+            self.unlock_tx();
+            self.held = Held::Connections(path.channel(self.poll.index()).connections.lock());
+        }
+        if let Held::Connections(connections) = &mut self.held {
+            connections.complete(completion, dev, &path.counters, self.poll);
         }
     }
 
     #[inline(always)]
     fn unlock_tx(&mut self) {
-        if self.tx.is_some() {
+        if !matches!(self.held, Held::Nothing) {
             self.settle_tx();
         }
     }
 
     fn settle_tx(&mut self) {
-        if let Some((tx, queue)) = self.tx.take().as_mut().and_then(Guard::get) {
-            tx.settle(&self.path, queue);
+        match core::mem::replace(&mut self.held, Held::Nothing) {
+            Held::Nothing => {}
+            Held::Queue(mut guard) => {
+                if let Some((tx, queue)) = guard.get() {
+                    tx.settle(&self.path, queue);
+                }
+            }
+            Held::Connections(mut connections) => connections.flush(&self.path),
         }
     }
 
@@ -103,26 +137,27 @@ impl<'a, 'b> Batch<'a, 'b> {
     }
 
     #[inline(always)]
-    pub(super) fn datagram(
-        &mut self,
-        ring: &mut RecvRing<Pool>,
-        local: Option<&LocalAddress>,
-        lids: &mut Lids,
-        completion: Completion<'_>,
-    ) {
+    pub(super) fn datagram(&mut self, receiver: &mut DatagramReceiver, completion: Completion<'_>) {
+        let DatagramReceiver {
+            local,
+            lids,
+            ring,
+            own_qpns,
+            routes,
+        } = receiver;
         let (path, origin) = (self.path, completion.origin());
         // Some HCAs leave a former ring's completions in the queue.
         if completion.status() == Status::Flushed && ring.owns(&completion) {
             path.post(Fault::QpError);
         }
         let (Some(message), Some(origin), Some(local)) =
-            (self.message(ring, completion), origin, local)
+            (self.message(ring, completion), origin, local.as_ref())
         else {
             return;
         };
         let Some(&header) = message.head().get(GRH_LEN..).and_then(<[u8]>::first_chunk) else {
             // The send ring's markers are empty, and come back to us.
-            if (Lid(origin.lid), origin.qpn) != (local.endpoint.lid, path.ud.qp.number()) {
+            if (Lid(origin.lid), origin.qpn) != (local.endpoint.lid, path.qpn().get()) {
                 path.counters.bump(Counter::RxRunt);
             }
             return;
@@ -131,14 +166,8 @@ impl<'a, 'b> Batch<'a, 'b> {
         if let Some(grh) = origin.has_grh.then(|| Grh::parse(message.head())).flatten() {
             if grh.destination.is_multicast() {
                 // The HCA may loop our own packets back. The stack has already done that.
-                let sender = (Lid(origin.lid), origin.qpn, grh.source.guid());
-                if sender
-                    == (
-                        local.endpoint.lid,
-                        path.ud.qp.number(),
-                        local.endpoint.gid.guid(),
-                    )
-                {
+                let ours = (local.endpoint.lid, local.endpoint.gid.guid());
+                if (Lid(origin.lid), grh.source.guid()) == ours && own_qpns.contains(&origin.qpn) {
                     return;
                 }
                 audience = Audience::Broadcast;
@@ -149,9 +178,7 @@ impl<'a, 'b> Batch<'a, 'b> {
             }
         }
         if let Some(peer) = frame::announced_sender(EtherType::parse(&header), message.peek()) {
-            if let Some((tx, _)) = path.tx.lock().get() {
-                tx.heard(&path, peer, Lid(origin.lid));
-            }
+            routes.heard(&path, peer, Lid(origin.lid));
         } else if !lids.known.contains(Lid(origin.lid)) {
             let grh = origin.has_grh.then(|| Grh::parse(message.head())).flatten();
             let (lid, gid) = (Lid(origin.lid), grh.map(|grh| grh.source));
@@ -263,16 +290,12 @@ impl<'a, 'b> Batch<'a, 'b> {
     #[inline]
     pub(super) fn finish(mut self, polls: Option<u16>) {
         self.unlock_tx();
-        let counters = &self.path.counters;
-        counters
-            .received
-            .add(self.packets, self.bytes, self.connected);
+        let traffic = self.path.counters.channel(self.poll.index());
+        traffic.received.add(self.packets, self.bytes);
+        traffic.received_on_connections.add(self.connected);
         if let Some(polls) = polls {
-            self.poll.sample(
-                polls,
-                counters.get(Counter::RxPackets),
-                counters.get(Counter::RxBytes),
-            );
+            let (packets, bytes) = traffic.received.get();
+            self.poll.sample(polls, packets, bytes);
         }
     }
 }

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sending datagrams through the HCA's driver, the provider.
+//!
+//! A provider that is told of more packets to come waits for them before it rings the HCA's doorbell,
+//! and has no call that only rings it. But the stack's next packet may be parked, dropped or sent on
+//! a connection. So a datagram that comes with `more` is held back until the next one's way is known.
+
+use super::{segment::WIRE_START, tx::Outcome, DataPath, Handle};
+use crate::counters::Counter;
+use kernel::{
+    prelude::*,
+    sync::atomic::{Atomic, Full, Relaxed},
+};
+use net::{
+    enhanced::{Provider, QueueState},
+    skb::Skb,
+    tx::Queue,
+};
+use rdma::{ah::Hold, send::Recipient};
+
+pub(super) struct EnhancedSender {
+    /// The datagram that is held back, and the queue pair that it goes to.
+    held: Option<(Skb, u32)>,
+    held_ah: Hold,
+}
+
+impl EnhancedSender {
+    pub(super) fn new(held_ah: Hold) -> Self {
+        Self {
+            held: None,
+            held_ah,
+        }
+    }
+
+    /// Sends the datagram that is held back, unless the provider has stopped the queue.
+    fn send_held(&mut self, path: &DataPath, provider: Provider<'_>, queue: &Queue, more: bool) {
+        let Some(((skb, qpn), ah)) = self.held.take().zip(self.held_ah.get()) else {
+            return;
+        };
+        match provider.send(queue, skb, WIRE_START, (ah, qpn), more) {
+            Ok(()) => {}
+            Err(skb) if provider.queue_state(queue) == QueueState::Gone => {
+                drop(skb);
+                path.counters.bump(Counter::TxLinkDown);
+            }
+            Err(skb) => return self.held = Some((skb, qpn)),
+        }
+        self.held_ah.set(None);
+    }
+
+    /// Sends a datagram, or holds it back if there is `more`.
+    #[inline]
+    pub(super) fn send(
+        &mut self,
+        path: &DataPath,
+        queue: &Queue,
+        mut skb: Skb,
+        to: Recipient<'_>,
+        more: bool,
+    ) -> Result<Outcome, Counter> {
+        let provider = queue.netdev().provider().ok_or(Counter::TxLinkDown)?;
+        if self.held.is_some() {
+            // If this one fills the queue, the provider rings the doorbell by itself.
+            self.send_held(path, provider, queue, true);
+        }
+        match provider.queue_state(queue) {
+            QueueState::Running if self.held.is_none() => {}
+            QueueState::Gone => return Err(Counter::TxLinkDown),
+            _ => return Ok(Outcome::NoRoom(skb)),
+        }
+        skb.timestamp(queue.netdev());
+        if more {
+            self.held = Some((skb, to.qpn));
+            self.held_ah.set(Some(to.ah));
+            return Ok(Outcome::Taken);
+        }
+        match provider.send(queue, skb, WIRE_START, (to.ah.lend(), to.qpn), false) {
+            Ok(()) => Ok(Outcome::Taken),
+            Err(_) => Err(Counter::TxLinkDown),
+        }
+    }
+
+    /// Ends a batch. `waiting` says that other packets wait for the queue to run.
+    #[inline]
+    pub(super) fn flush(&mut self, path: &DataPath, queue: &Queue, waiting: bool) {
+        if let (Some(_), Some(provider)) = (&self.held, queue.netdev().provider()) {
+            self.send_held(path, provider, queue, false);
+        }
+        if waiting || self.held.is_some() {
+            path.stranded.raise(path);
+        }
+    }
+}
+
+/// Whether some queue has packets that wait for the provider. It does not tell us when it wakes a
+/// queue, so the control plane tries them again unless a new packet comes first.
+pub(super) struct Stranded(Atomic<u32>);
+
+impl Stranded {
+    const NONE: u32 = 0;
+    const SOME: u32 = 1;
+    /// The control plane is trying them, and needs no wake-up to try again.
+    const TRYING: u32 = 2;
+
+    pub(super) fn new() -> Self {
+        Self(Atomic::new(Self::NONE))
+    }
+
+    #[cold]
+    fn raise(&self, path: &DataPath) {
+        if self.0.xchg(Self::SOME, Full) == Self::NONE {
+            path.control.wake();
+        }
+    }
+}
+
+impl Handle<'_> {
+    /// Sends what waits for the provider, and returns whether some of it must wait longer.
+    pub(crate) fn retry_stranded(self) -> bool {
+        let state = &self.stranded.0;
+        if state.load(Relaxed) == Stranded::NONE {
+            return false;
+        }
+        state.xchg(Stranded::TRYING, Full);
+        self.each_tx(|_| {});
+        state
+            .cmpxchg(Stranded::TRYING, Stranded::NONE, Full)
+            .is_err()
+    }
+}
