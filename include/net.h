@@ -66,6 +66,11 @@ static inline bool sys_netdev_has_tstats(const struct net_device *dev)
 	return dev->pcpu_stat_type == NETDEV_PCPU_STAT_TSTATS;
 }
 
+static inline bool sys_sk_is_connected(const struct sock *sk)
+{
+	return READ_ONCE(sk->sk_state) == TCP_ESTABLISHED;
+}
+
 static inline void sys_sysfs_attr_set_key(struct attribute *attr, struct lock_class_key *key)
 {
 #ifdef CONFIG_DEBUG_LOCK_ALLOC

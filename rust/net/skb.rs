@@ -274,7 +274,13 @@ impl Skb {
         is_full && !unsafe { sys::sk_is_tcp(socket) }
     }
 
-    /// Ends that charge, so that the socket's other destinations do not wait for this packet.
+    /// Whether its socket is connected, and so keeps to one transmit queue while it has a charge.
+    pub fn has_connected_socket(&self) -> bool {
+        // SAFETY: A packet that is charged to a socket keeps it.
+        self.charges_shared_socket() && unsafe { sys::sys_sk_is_connected(self.fields().sk) }
+    }
+
+    /// Ends the charge to a shared socket, so that the socket's other destinations do not wait for this packet.
     pub fn uncharge_shared_socket(&self) {
         if self.charges_shared_socket() {
             // SAFETY: By the invariant the packet is ours, and `Skb` is not `Sync`. This changes

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * A QEMU plugin that counts the instructions of each virtual CPU. It keeps the
- * counts in the file that its one argument, "path=FILE", names, as 64-bit
- * numbers, so that the guest can read them through a shared directory.
+ * A QEMU plugin that counts the instructions of each virtual CPU, when they take
+ * turns on one thread. It keeps the counts as 64-bit numbers in the file that
+ * its argument "path=FILE" names, which the guest reads in a shared directory.
  */
 
 #include <fcntl.h>
@@ -26,11 +26,25 @@ void qemu_plugin_register_vcpu_tb_exec_cb(struct qemu_plugin_tb *block,
 					  void (*executed)(unsigned int, void *), int flags,
 					  void *data);
 
+/* These two are QEMU's own, which it exports for its modules. */
+extern __thread void *current_cpu;
+void *qemu_get_cpu(int index);
+
 static uint64_t *counts;
 
-static void executed(unsigned int cpu, void *instructions)
+/* When the CPUs share a thread, QEMU passes the one that translated the block, whoever runs it. */
+static void executed(unsigned int translator, void *instructions)
 {
-	counts[cpu % MAX_CPUS] += (uintptr_t)instructions;
+	static void *last;
+	static int index;
+
+	(void)translator;
+	if (current_cpu != last) {
+		last = current_cpu;
+		for (index = 0; index < MAX_CPUS - 1 && qemu_get_cpu(index) != last; index++)
+			;
+	}
+	counts[index] += (uintptr_t)instructions;
 }
 
 static void translated(struct qemu_plugin_tb *block, void *data)

@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * usage: parallel tcp|udp AMOUNT
+ * usage: parallel tcp|udp AMOUNT [rss]
  *
  * Runs eight flows between host h1, on CPUs 0 to 3, and hosts h2 to h5, which
  * have CPUs 4 to 7. With "tcp" each peer sends AMOUNT bytes to h1 and gets as
  * many. With "udp" h1 sends each peer two flows of AMOUNT 64-byte datagrams.
+ * With "rss", TCP ports are chosen so that each flow arrives on its own CPU.
  * Prints the instructions that each of h1's CPUs ran meanwhile.
  */
 
@@ -39,7 +40,7 @@ struct end {
 
 static pthread_barrier_t start;
 static size_t amount;
-static bool tcp;
+static bool tcp, rss;
 
 static int socket_of(int host)
 {
@@ -66,6 +67,15 @@ static void connect_ends(int peer, struct end *near, struct end *far)
 	must(connect(near->fd, (void *)&address, length));
 	if (tcp)
 		far->fd = must(accept(far->fd, NULL, NULL));
+}
+
+static bool arrives_on_its_cpu(const struct end *end)
+{
+	socklen_t length = sizeof(int);
+	int cpu;
+
+	must(getsockopt(end->fd, SOL_SOCKET, SO_INCOMING_CPU, &cpu, &length));
+	return cpu == end->cpu;
 }
 
 static void *run(void *argument)
@@ -107,9 +117,10 @@ int main(int argc, char **argv)
 	struct end ends[2 * FLOWS];
 	int threads;
 
-	if (argc != 3 || !(amount = strtoul(argv[2], NULL, 0)))
-		errx(2, "usage: parallel tcp|udp AMOUNT");
+	if (argc < 3 || !(amount = strtoul(argv[2], NULL, 0)))
+		errx(2, "usage: parallel tcp|udp AMOUNT [rss]");
 	tcp = !strcmp(argv[1], "tcp");
+	rss = tcp && argc > 3;
 	/* Nobody reads the datagrams, so the peers' sockets drop them. */
 	threads = tcp ? 2 * FLOWS : FLOWS;
 
@@ -118,7 +129,9 @@ int main(int argc, char **argv)
 
 		*near = (struct end){ .cpu = flow % CPUS, .sends = flow < FLOWS / 2 };
 		*far = (struct end){ .cpu = CPUS + flow % CPUS, .sends = !near->sends };
-		connect_ends(2 + flow % CPUS, near, far);
+		do
+			connect_ends(2 + flow % CPUS, near, far);
+		while (rss && !arrives_on_its_cpu(near));
 	}
 	pthread_barrier_init(&start, NULL, threads + 1);
 	for (int i = 0; i < threads; i++)

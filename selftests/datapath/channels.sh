@@ -177,7 +177,13 @@ connections_take_packets_from_any_queue()
 	rises h4 rc_received in_order h4 5000
 }
 
-each_channel_has_its_own_buffers() { wait_for hca_count_is h1 live_srq 2; }
+each_channel_has_its_own_buffers()
+{
+	local before
+
+	fabric_counter h1 live_srq before
+	connected hca_count_is h1 live_srq $((before + 2))
+}
 
 # interrupts: prints how many each completion vector of h1 has had.
 interrupts()
@@ -242,15 +248,15 @@ changes_under_traffic()
 	stop $transfer
 }
 
-# failed_change_keeps_the_old_count VERB
+# failed_change_keeps_the_old_count VERB NTH
 failed_change_keeps_the_old_count()
 {
 	local objects
 
-	healthy h1 h2
+	link_flap h1
 	fabric_counter h1 live_cq objects
 	defer mend
-	fault_verb h1 "$1" 1
+	fault_verb h1 "$@"
 	not set_channels h1 2
 	channels_are h1 1
 	hca_count_is h1 live_cq "$objects"
@@ -267,14 +273,14 @@ done
 for name in each_peer_has_one_queue connections_take_packets_from_any_queue; do
 	add_case $name with_two connected $name
 done
-on_softib add_case each_channel_has_its_own_buffers with_two connected each_channel_has_its_own_buffers
+on_softib add_case each_channel_has_its_own_buffers with_two each_channel_has_its_own_buffers
 add_case connections_spread_over_vectors with_two connected connections_spread_over_vectors
 add_case parked_datagrams_keep_their_order with_two parked_packets_keep_their_order datagram 100
 add_case packets_for_a_connection_keep_their_order with_two parked_packets_keep_their_order connected 5000
 for mode in datagram connected; do
 	add_case "changes_under_${mode}_traffic" changes_under_traffic $mode
 done
-for verb in create_cq create_qp modify_qp; do
-	on_softib add_case "failed_${verb}_keeps_the_old_count" failed_change_keeps_the_old_count $verb
-done
+on_softib add_case no_cq_keeps_the_old_count failed_change_keeps_the_old_count create_cq 1
+on_softib add_case no_qp_keeps_the_old_count failed_change_keeps_the_old_count create_qp 1
+on_softib add_case failed_start_keeps_the_old_count failed_change_keeps_the_old_count modify_qp 3
 run_cases "$@"

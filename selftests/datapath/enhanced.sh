@@ -55,7 +55,7 @@ released_reports_stay()
 
 	expect_in "$(on h1 ethtool -i ib0)" "driver: ipoib_rs"
 	expect_in "$(on h1 ethtool ib0)" "Speed: 100000Mb/s"
-	expect_in "$(on h1 ipoibstat ib0)" enhanced
+	expect_in "$(on h1 "$HELPERS/ipoibstat" ib0)" enhanced
 	names=$(on h3 ethtool -S ib0 | cut -d : -f 1)
 	expect_in "$(on h1 ethtool -S ib0 | cut -d : -f 1)" "$names"
 	expect_eq "$(on h1 ethtool -S ib0 | grep -cE ' [rt]x_(packets|bytes):')" 4 "the count of totals"
@@ -92,8 +92,9 @@ connections_run_beside_it()
 		counted h1 tx_connected carries h1 $peer
 		counted h1 rx_connected carries $peer h1
 	done
-	by_provider h1 "$TRAFFIC" reach h2 h1 239.1.1.1 100
-	by_provider h1 "$TRAFFIC" reach h1 h2 239.1.1.1 100
+	# ARP is always a datagram.
+	on h1 ip neigh flush dev ib0
+	by_provider h1 reaches h1 h2
 }
 
 oversize_datagram_is_refused()

@@ -89,6 +89,7 @@ fn general(page: &mut [u8], card: &Card) {
             log_bf_reg_size: 9,
             num_of_uars_per_page: 1,
             cq_moderation: 1,
+            cq_period_mode_modify: 1,
             device_frequency_mhz: 1_000,
             device_frequency_khz: 1_000_000,
         }

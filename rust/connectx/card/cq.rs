@@ -163,10 +163,17 @@ impl Card {
     }
 
     pub(super) fn modify_cq(&mut self, number: u32, input: &[u8]) -> Result<()> {
+        const PERIOD_AND_COUNT: u8 = 0b11;
+
         ensure!(
             get!(input, modify_cq_in.op_mod) == 0,
             "a CQ cannot be resized"
         );
+        // A change of the timer's mode alone has no effect here.
+        let chosen = &bytes!(input, modify_cq_in.modify_field_select_resize_field_select);
+        if chosen.last().is_some_and(|fields| fields & PERIOD_AND_COUNT == 0) {
+            return Ok(());
+        }
         let (count, period) = moderation(&bytes!(input, modify_cq_in.cq_context));
         self.cq(number)?.moderation = (count, period);
         self.counters.cq_modifies += 1;

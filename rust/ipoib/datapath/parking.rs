@@ -22,7 +22,8 @@ pub(super) struct Parking {
 
 impl Parking {
     /// Adds a packet to a destination's list. It may wait for seconds, so it stops counting against
-    /// a shared socket.
+    /// a shared socket. A connected socket keeps its charge: without one, the stack would take its
+    /// packets for sent, and let the next overtake them on another queue.
     pub(super) fn park(&mut self, parked: &mut List, skb: Skb) -> Result<(), Counter> {
         let bytes = self.bytes.saturating_add(skb.len());
         let ample = self.packets < PARKED_PACKETS / 2 && bytes <= PARKED_BYTES / 2;
@@ -34,7 +35,9 @@ impl Parking {
         if parked.len() >= each || self.packets >= PARKED_PACKETS || bytes > PARKED_BYTES {
             return Err(Counter::TxBacklogFull);
         }
-        skb.uncharge_shared_socket();
+        if !skb.has_connected_socket() {
+            skb.uncharge_shared_socket();
+        }
         (self.packets, self.bytes) = (self.packets + 1, bytes);
         parked.push(skb);
         Ok(())
