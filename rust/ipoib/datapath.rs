@@ -249,7 +249,7 @@ impl DataPath {
 
     /// Sends, parks or drops a packet, or gives it back if the HCA's driver has just stopped the
     /// queue. `tx` is there while the queues run.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn transmit(
         &self,
         tx: Option<&mut Tx>,

@@ -90,7 +90,7 @@ impl Driver for Interface {
         self.datapath.select_queue(skb)
     }
 
-    #[inline]
+    #[inline(always)]
     fn transmit(&self, tx: Option<&mut Tx>, queue: &Queue, skb: Skb, more: bool) -> Option<Skb> {
         self.datapath.transmit(tx, queue, skb, more)
     }

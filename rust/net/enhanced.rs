@@ -16,9 +16,8 @@ use kernel::{
     error::to_result,
     prelude::*,
     ptr::project,
-    sync::atomic::{Acquire, AtomicFlag},
 };
-use kext::netdev::{AhRef, RdmaNetdev};
+use kext::{netdev::{AhRef, RdmaNetdev}, sync::Word};
 
 /// What a provider has put in a device, before we put our own in its place.
 ///
@@ -33,8 +32,8 @@ pub(crate) struct Saved {
     pub(crate) ethtool: *const sys::ethtool_ops,
     /// The table that the core is given in place of `ethtool`.
     pub(crate) merged_ethtool: sys::ethtool_ops,
-    /// Its `ndo_open` has succeeded, and its `ndo_stop` has not been called since.
-    pub(crate) open: AtomicFlag,
+    /// 1 if its `ndo_open` has succeeded, and its `ndo_stop` has not been called since.
+    pub(crate) open: Word,
     /// The last MTU that it was given, or zero.
     pub(crate) receive_mtu: Cell<u32>,
 }
@@ -47,22 +46,60 @@ impl Saved {
             destructor: None,
             ethtool: null(),
             merged_ethtool: sys::ethtool_ops::default(),
-            open: AtomicFlag::new(false),
+            open: Word::default(),
             receive_mtu: Cell::new(0),
         });
         KBox::init(this, GFP_KERNEL)
     }
 }
 
-/// Whether a provider can take a packet on one of its queues.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum QueueState {
-    /// It can.
-    Running,
+/// Why a provider cannot take a packet on a queue.
+#[derive(Clone, Copy)]
+pub enum Idle {
     /// It has stopped the queue, and will wake it.
     Stopped,
     /// It is not open, or no longer has this queue.
     Gone,
+}
+
+/// The right to give a provider one packet.
+///
+/// # Invariants
+///
+/// The provider is open and runs `queue`, which is one of its own. That lasts until the next send
+/// on the queue, since the provider is stopped or changed only with the queue's lock or a grace period.
+pub struct Running<'a> {
+    provider: Provider<'a>,
+    queue: &'a Queue,
+}
+
+impl Drop for Running<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.queue.lent.set(false);
+    }
+}
+
+impl Running<'_> {
+    /// Sends what follows the first `skip` bytes of a packet. Returns false, and drops it, if its
+    /// head is shorter or the handle is of another HCA.
+    ///
+    /// With `more` the provider may wait for the next packet before it tells the HCA of this one.
+    #[inline(always)]
+    pub fn send(self, mut skb: Skb, skip: u32, (ah, qpn): (AhRef<'_>, u32), more: bool) -> bool {
+        // SAFETY: By the invariant of `Provider` the structure is filled in, and this stays.
+        let send = unsafe { (*self.provider.rdma_netdev()).send };
+        // SAFETY: By the invariant of `AhRef` the handle is live, and its device is fixed.
+        let is_ours = unsafe { (*ah.as_raw()).device } == self.provider.saved.offer.port().0;
+        let Some(send) = send.filter(|_| is_ours && skb.prepare_for(self.queue, skip)) else {
+            return false;
+        };
+        self.queue.set_more(more);
+        // SAFETY: By the invariant the provider runs the packet's queue, whose lock we hold. The
+        // handle is of its HCA, and the packet is ours to give.
+        unsafe { send(self.queue.device(), skb.into_raw(), ah.as_raw(), qpn) };
+        true
+    }
 }
 
 /// The provider of one device.
@@ -106,56 +143,27 @@ impl<'a> Provider<'a> {
     /// Whether its queues run.
     #[inline]
     pub fn is_open(self) -> bool {
-        self.saved.open.load(Acquire)
+        self.saved.open.get() != 0
     }
 
-    /// Whether it can take a packet on `queue`.
-    #[inline]
-    pub fn queue_state(self, queue: &Queue) -> QueueState {
+    /// Asks whether it can take a packet on `queue`.
+    #[inline(always)]
+    pub fn running(self, queue: &'a Queue) -> Result<Running<'a>, Idle> {
         if queue.device() != self.netdev.as_raw() || !self.is_open() {
-            return QueueState::Gone;
+            return Err(Idle::Gone);
         }
-        // A provider stops every queue while it changes their number, so this order sees the new one.
+        // A provider stops every queue while it lowers their number, and that waits a grace period.
         if queue.is_stopped() {
-            return QueueState::Stopped;
+            return Err(Idle::Stopped);
         }
-        match queue.index() < self.netdev.tx_queues() {
-            true => QueueState::Running,
-            false => QueueState::Gone,
+        if queue.index() >= self.netdev.tx_queues() {
+            return Err(Idle::Gone);
         }
-    }
-
-    /// Sends what follows the first `skip` bytes of a packet, unless the queue is not running.
-    ///
-    /// With `more` the provider may wait for the next packet before it tells the HCA of this one.
-    #[inline]
-    pub fn send(
-        self,
-        queue: &Queue,
-        mut skb: Skb,
-        skip: u32,
-        (ah, qpn): (AhRef<'_>, u32),
-        more: bool,
-    ) -> Result<(), Skb> {
-        // SAFETY: By the invariant the provider has filled in the structure, and leaves this alone.
-        let send = unsafe { (*self.rdma_netdev()).send };
-        // SAFETY: By the invariant of `AhRef` the handle is live, and its device is fixed.
-        let is_ours = unsafe { (*ah.as_raw()).device } == self.saved.offer.port().0;
-        let (Some(send), true) = (
-            send,
-            is_ours && self.queue_state(queue) == QueueState::Running,
-        ) else {
-            return Err(skb);
-        };
-        if !skb.prepare_for(queue, skip) {
-            return Err(skb);
-        }
-        // SAFETY: This writes a flag of this CPU, where softirqs are off.
-        unsafe { sys::netdev_xmit_set_more(more) };
-        // SAFETY: The provider is open and runs the packet's queue, whose lock we hold. The handle is
-        // of its HCA, and the packet is ours to give.
-        unsafe { send(queue.device(), skb.into_raw(), ah.as_raw(), qpn) };
-        Ok(())
+        // A second right would outlast a send that stops the queue.
+        if queue.lent.replace(true) {
+ return Err(Idle::Stopped);
+ }
+        Ok(Running { provider: self, queue })
     }
 
     /// Sets the largest payload that it sends in one datagram.

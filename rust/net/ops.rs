@@ -135,8 +135,7 @@ impl<T: Driver> Ops<T> {
         let queue = unsafe { Queue::held(dev, skb.queue() as u16, private.saved().is_none()) };
         // SAFETY: By the invariant of `Private`, that lock guards the slot.
         let tx = unsafe { &mut *slot.get() }.as_deref_mut();
-        // SAFETY: This reads a flag of this CPU, where softirqs are off.
-        let more = unsafe { sys::netdev_xmit_more() };
+        let more = queue.read_more();
         match private.driver.transmit(tx, &queue, skb, more) {
             Some(skb) if skb.as_raw() == raw => {
                 skb.into_raw();

@@ -6,8 +6,8 @@
 //! nothing. Completions and the control plane take it for a batch at a time.
 
 use crate::netdev::Netdev;
-use core::cell::UnsafeCell;
-use kernel::prelude::*;
+use core::cell::{Cell, UnsafeCell};
+use kernel::{prelude::*, ptr::project};
 use kext::rcu::Reading;
 
 /// One of a device's transmit queues, whose lock is held.
@@ -23,6 +23,10 @@ pub struct Queue {
     raw: *mut sys::netdev_queue,
     index: u16,
     is_ours: bool,
+    /// A [`crate::enhanced::Running`] exists for it.
+    pub(crate) lent: Cell<bool>,
+    /// What this CPU's `netdev_xmit_more` says, if that is known.
+    more: Cell<Option<bool>>,
 }
 
 impl Queue {
@@ -36,6 +40,8 @@ impl Queue {
             raw: unsafe { (*dev)._tx }.wrapping_add(index.into()),
             index,
             is_ours,
+            lent: Cell::new(false),
+            more: Cell::new(None),
         }
     }
 
@@ -67,8 +73,28 @@ impl Queue {
 
     #[inline]
     pub(crate) fn is_stopped(&self) -> bool {
-        // SAFETY: By the invariant, the queue is live.
-        unsafe { sys::netif_tx_queue_stopped(self.raw) }
+        let state = project!(self.raw, .state);
+        // SAFETY: By the invariant the queue is live, and others change this word only atomically.
+        let state = unsafe { state.read_volatile() };
+        state & (1 << sys::__QUEUE_STATE_DRV_XOFF) != 0
+    }
+
+    /// Whether the stack has another packet to give at once. Only for a transmit.
+    #[inline]
+    pub(crate) fn read_more(&self) -> bool {
+        // SAFETY: This reads a flag of this CPU, where by the invariant softirqs are off.
+        let more = unsafe { sys::netdev_xmit_more() };
+        self.more.set(Some(more));
+        more
+    }
+
+    /// Sets that flag, for a provider to read.
+    #[inline]
+    pub(crate) fn set_more(&self, more: bool) {
+        if self.more.replace(Some(more)) != Some(more) {
+            // SAFETY: This writes a flag of this CPU, where by the invariant softirqs are off.
+            unsafe { sys::netdev_xmit_set_more(more) };
+        }
     }
 
     /// Asks the stack for no more packets. Its watchdog counts from the first such call.

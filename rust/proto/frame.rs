@@ -31,7 +31,8 @@ pub enum Carriage {
 }
 
 impl EtherType {
-    pub(crate) const IPV4: Self = Self(0x0800);
+    /// Version 4 of the Internet Protocol.
+    pub const IPV4: Self = Self(0x0800);
     const ARP: Self = Self(0x0806);
     const RARP: Self = Self(0x8035);
     pub(crate) const IPV6: Self = Self(0x86dd);
@@ -48,6 +49,12 @@ impl EtherType {
     pub fn header(self) -> [u8; HEADER_LEN] {
         let [high, low] = self.0.to_be_bytes();
         [high, low, 0, 0]
+    }
+
+    /// Whether [`announced_sender`] can find anything in a packet of this protocol.
+    #[inline]
+    pub fn can_announce(self) -> bool {
+        self == Self::ARP || self == Self::IPV6
     }
 
     /// How it is sent, or `None` for a protocol that IPoIB does not send.

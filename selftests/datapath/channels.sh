@@ -53,7 +53,7 @@ in_order() { "$TRAFFIC" flows h1 "$1" "$NET4${1#h}" "${2:-100}" 16 30; }
 starts_with_one_of_a_channel_for_each_cpu()
 {
 	expect_eq "$(on h1 ethtool -l ib0 | grep Combined | cut -f 2 | xargs)" "$(nproc) 1"
-	expect_eq "$(cd "$SYSFS/h1/class/net/ib0/queues" && echo *)" "rx-0 tx-0"
+	uses_queues h1 ib0 1
 }
 
 impossible_counts_change_nothing()
@@ -77,7 +77,7 @@ address_stays_and_queue_pairs_come_and_go()
 	defer set_channels h1 1
 	set_channels h1 2
 	channels_are h1 2
-	expect_eq "$(cd "$SYSFS/h1/class/net/ib0/queues" && echo *)" "rx-0 rx-1 tx-0 tx-1"
+	uses_queues h1 ib0 2
 	hca_count_is h1 live_ud_qp $((pairs + 1))
 	link_is h1 address "$address"
 	healthy h1 h2

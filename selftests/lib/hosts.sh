@@ -131,6 +131,15 @@ set_mode()
 # set_channels HOST COUNT
 set_channels() { on "$1" ethtool -L ib0 combined "$2"; }
 
+# uses_queues HOST INTERFACE COUNT: in each direction. Only CONFIG_RPS shows those that receive.
+uses_queues()
+{
+	local tx=("$SYSFS/$1/class/net/$2"/queues/tx-*) rx=("$SYSFS/$1/class/net/$2"/queues/rx-*)
+
+	expect_eq ${#tx[@]} "$3" "the number of transmit queues"
+	[[ ! -e ${rx[0]} ]] || expect_eq ${#rx[@]} "$3" "the number of receive queues"
+}
+
 # counter HOST NAME: prints a statistic of ethtool -S.
 counter()
 {

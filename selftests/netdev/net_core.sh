@@ -113,11 +113,11 @@ minimum_mtu_is_true()
 # A classifier could choose any queue that was allocated, and so transmit under another lock.
 child_has_one_queue_whatever_it_asks_for()
 {
+	verbs_only
 	child numtxqueues 8 numrxqueues 8 type ipoib
-	expect_eq "$(detail c0 num_tx_queues)" 1 "the number of transmit queues"
-	# Netlink has the number of receive queues only with CONFIG_RPS.
-	expect_eq "$(cd "$SYSFS/h1/class/net/c0/queues" && echo *)" "rx-0 tx-0" "the queues"
-	[[ $(detail c0 num_rx_queues) == @(1|null) ]]
+	# It has room for those that ethtool -L can ask for.
+	expect_eq "$(detail c0 num_tx_queues)" "$(nproc)" "the most transmit queues"
+	uses_queues h1 c0 1
 }
 
 child_names_the_namespace_of_its_parent()

@@ -13,7 +13,7 @@ use kernel::{
     sync::atomic::{Atomic, Full, Relaxed},
 };
 use net::{
-    enhanced::{Provider, QueueState},
+    enhanced::{Idle, Provider},
     skb::Skb,
     tx::Queue,
 };
@@ -33,24 +33,31 @@ impl EnhancedSender {
         }
     }
 
+    /// Whether it holds nothing back.
+    #[inline]
+    pub(super) fn is_idle(&self) -> bool {
+        self.held.is_none()
+    }
+
     /// Sends the datagram that is held back, unless the provider has stopped the queue.
+    #[inline(never)]
     fn send_held(&mut self, path: &DataPath, provider: Provider<'_>, queue: &Queue, more: bool) {
-        let Some(((skb, qpn), ah)) = self.held.take().zip(self.held_ah.get()) else {
-            return;
+        let running = match provider.running(queue) {
+            Err(Idle::Stopped) => return,
+            other => other.ok(),
         };
-        match provider.send(queue, skb, WIRE_START, (ah, qpn), more) {
-            Ok(()) => {}
-            Err(skb) if provider.queue_state(queue) == QueueState::Gone => {
-                drop(skb);
-                path.counters.bump(Counter::TxLinkDown);
-            }
-            Err(skb) => return self.held = Some((skb, qpn)),
+        let sent = match (running, self.held.take(), self.held_ah.get()) {
+            (Some(running), Some((skb, qpn)), Some(ah)) => running.send(skb, WIRE_START, (ah, qpn), more),
+            _ => false,
+        };
+        if !sent {
+            path.counters.bump(Counter::TxLinkDown);
         }
         self.held_ah.set(None);
     }
 
     /// Sends a datagram, or holds it back if there is `more`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(
         &mut self,
         path: &DataPath,
@@ -64,25 +71,23 @@ impl EnhancedSender {
             // If this one fills the queue, the provider rings the doorbell by itself.
             self.send_held(path, provider, queue, true);
         }
-        match provider.queue_state(queue) {
-            QueueState::Running if self.held.is_none() => {}
-            QueueState::Gone => return Err(Counter::TxLinkDown),
+        let running = match provider.running(queue) {
+            Ok(running) if self.held.is_none() => running,
+            Err(Idle::Gone) => return Err(Counter::TxLinkDown),
             _ => return Ok(Outcome::NoRoom(skb)),
-        }
+        };
         skb.timestamp(queue.netdev());
         if more {
             self.held = Some((skb, to.qpn));
             self.held_ah.set(Some(to.ah));
             return Ok(Outcome::Taken);
         }
-        match provider.send(queue, skb, WIRE_START, (to.ah.lend(), to.qpn), false) {
-            Ok(()) => Ok(Outcome::Taken),
-            Err(_) => Err(Counter::TxLinkDown),
-        }
+        let sent = running.send(skb, WIRE_START, (to.ah.lend(), to.qpn), false);
+        sent.then_some(Outcome::Taken).ok_or(Counter::TxFailed)
     }
 
     /// Ends a batch. `waiting` says that other packets wait for the queue to run.
-    #[inline]
+    #[inline(always)]
     pub(super) fn flush(&mut self, path: &DataPath, queue: &Queue, waiting: bool) {
         if let (Some(_), Some(provider)) = (&self.held, queue.netdev().provider()) {
             self.send_held(path, provider, queue, false);

@@ -83,7 +83,9 @@ impl View {
     const LOCK_CONNECTABLE: u64 = 1 << 1;
     /// The upper half names a connection.
     const CONNECTED: u64 = 1 << 2;
-    /// The view of a route that has left the table. No other has its top bit.
+    /// The view of no route.
+    pub(super) const NONE: Self = Self(u64::MAX);
+    /// The view of a route that has left the table.
     const REMOVED: Self = Self(Self::LOCK_ALL | (1 << 63));
 
     fn of(state: &RouteState) -> Self {
@@ -123,7 +125,7 @@ impl View {
 
 /// What every queue reads of a peer or a group. It is replaced whole to change its next hop.
 pub(super) struct Route {
-    key: Destination,
+    pub(super) key: Destination,
     /// The handle for its datagrams, and the LID that they go to.
     pub(super) next_hop: Option<(Ah, Lid)>,
     view: Word,
@@ -386,10 +388,12 @@ impl Routes {
         self.table.lock().refuse(path, packet, why)
     }
 
-    /// Makes a report, if there is room for it.
-    #[cold]
-    pub(super) fn report(&self, path: &DataPath, key: Destination, report: Report) {
-        self.table.lock().report(path, key, report);
+    /// Makes a [`Report::Probed`] if the packet is one.
+    #[inline(never)]
+    pub(super) fn report_probe(&self, path: &DataPath, route: &Route, packet: &Packet) {
+        if packet.announces_us() && !route.key.gid.is_multicast() {
+            self.table.lock().report(path, route.key, Report::Probed);
+        }
     }
 
     /// A peer has said who it is, in a datagram or a connection request from `lid`.

@@ -60,6 +60,14 @@ impl DataPath {
     /// The queue of a packet, unless any will do.
     #[inline]
     pub(crate) fn select_queue(&self, skb: &Skb) -> Option<usize> {
+        if self.enhanced && !self.is_connected_mode() {
+            return None;
+        }
+        self.queue_by_header(skb)
+    }
+
+    #[inline(never)]
+    fn queue_by_header(&self, skb: &Skb) -> Option<usize> {
         let (header, payload) = skb.head().split_first_chunk()?;
         let header = LinkHeader::parse(header);
         if self.is_connected_mode() && header.suits_connection() {

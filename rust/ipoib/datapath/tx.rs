@@ -7,9 +7,8 @@
 
 use super::{
     enhanced::EnhancedSender,
-    rc::ConnectionId,
-    routes::{Oversize, Report, Route, Routes, Verdict, View},
-    segment::Packet,
+    routes::{Oversize, Route, Routes, Verdict, View},
+    segment::{Packet, WIRE_START},
     ud::UdSender,
     DataPath,
 };
@@ -17,15 +16,16 @@ use crate::counters::Counter;
 use kernel::{prelude::*, sync::Arc};
 use kext::dma::Source;
 use net::{
+    enhanced::Running,
     skb::{List, Skb},
     tx::Queue,
 };
 use proto::{
     address::{Destination, PKey},
-    frame::{LinkHeader, LINK_HEADER_LEN},
+    frame::{EtherType, LinkHeader, LINK_HEADER_LEN},
     table::LastBucket,
 };
-use rdma::send::Recipient;
+use rdma::{ah::Ah, send::Recipient};
 
 /// What the broadcast group says of all datagrams.
 #[derive(Clone, Copy)]
@@ -43,6 +43,8 @@ pub(super) enum Outcome {
     Taken,
     /// There is no room for another datagram yet.
     NoRoom(Skb),
+    /// Its route does not say how it goes, or has just changed.
+    Unclear(Skb),
     /// It is at the front of the ready list, behind any older packets for its destination.
     Requeued,
 }
@@ -55,18 +57,14 @@ pub(super) enum Datagrams {
     Enhanced(EnhancedSender),
 }
 
-/// Checks a packet, and returns its destination and whether a connection may carry it. A packet
-/// socket can send anything.
+/// Where a packet goes, and whether a connection may carry it.
 #[inline(always)]
-fn classify(path: &DataPath, skb: &mut Skb, pkey: PKey) -> Result<(Destination, bool), Counter> {
-    skb.gather(LINK_HEADER_LEN as u32);
-    let header = LinkHeader::parse(skb.head().first_chunk().ok_or(Counter::TxMalformed)?);
-    header.protocol.carriage().ok_or(Counter::TxUnknownType)?;
+fn classify(path: &DataPath, header: &LinkHeader, pkey: PKey) -> (Destination, bool) {
     let to = header.to.destination;
     if to.gid.is_multicast() {
-        return Ok((Destination::group(to.gid.in_partition(pkey)), false));
+        return (Destination::group(to.gid.in_partition(pkey)), false);
     }
-    Ok((to, path.is_connected_mode() && header.suits_connection()))
+    (to, path.is_connected_mode() && header.suits_connection())
 }
 
 /// The channel on whose connection this queue has left requests that are not posted yet.
@@ -81,23 +79,24 @@ impl Unposted {
         }
     }
 
-    /// Sends a packet on the connection that `view` names, or returns it if that has just closed.
-    #[inline(always)]
+    /// Sends a packet on the connection that `view` names, unless that has just closed.
+    #[inline(never)]
     fn send(
         &mut self,
         (path, queue): (&DataPath, &Queue),
         routes: &Routes,
-        (route, view, id): (&Route, View, ConnectionId),
+        (route, view): (&Route, View),
         packet: Packet,
         more: bool,
-    ) -> Result<Option<Packet>, Counter> {
-        if self.0 != Some(id.channel) {
+    ) -> Result<Outcome, Counter> {
+        let id = view.connection().ok_or(Counter::TxUnresolved)?;
+        if self.0.is_some_and(|other| other != id.channel) {
             self.post(path);
         }
         let mut connections = path.channel(id.channel.into()).connections.lock();
         // A route changes before its connection goes, so this shows that the tag is still its own.
         if route.view() != view {
-            return Ok(Some(packet));
+            return Ok(Outcome::Unclear(packet.skb));
         }
         let mtu = connections.get(id.tag).ok_or(Counter::TxUnresolved)?.mtu;
         if packet.needs() > mtu {
@@ -110,7 +109,7 @@ impl Unposted {
         if !more {
             connections.flush(path);
         }
-        result.map(|()| None)
+        result.map(|()| Outcome::Taken)
     }
 }
 
@@ -149,30 +148,67 @@ impl Tx {
     }
 
     /// Returns the packet if the stack must offer it again.
-    #[inline]
-    pub(super) fn transmit(
-        &mut self,
-        path: &DataPath,
-        queue: &Queue,
-        skb: Skb,
-        more: bool,
-    ) -> Option<Skb> {
-        let outcome = match self.ready.is_empty() || self.drain(path, queue) {
-            true => self.dispatch(path, queue, skb, more),
-            false => Outcome::NoRoom(skb),
+    #[inline(always)]
+    pub(super) fn transmit(&mut self, path: &DataPath, queue: &Queue, mut skb: Skb, more: bool) -> Option<Skb> {
+        if let Some((running, ah, qpn)) = self.shortcut(path, queue, &skb, more) {
+            skb.timestamp(queue.netdev());
+            if !running.send(skb, WIRE_START, (ah.lend(), qpn), false) {
+                path.counters.bump(Counter::TxFailed);
+            }
+            return None;
+        }
+        self.transmit_any(path, queue, skb, more)
+    }
+
+    /// The way of the most common packet of enhanced mode: one IPv4 datagram for a known peer, with
+    /// nothing before or after it. The HCA's driver does so much of the work there that all of
+    /// [`Self::route`] would make us slower than `ib_ipoib`.
+    #[inline(always)]
+    fn shortcut<'a>(&'a mut self, path: &DataPath, queue: &'a Queue, skb: &Skb, more: bool) -> Option<(Running<'a>, &'a Ah, u32)> {
+        let Datagrams::Enhanced(sender) = &self.datagrams else {
+            return None;
         };
+        let header = LinkHeader::parse(skb.head().first_chunk()?);
+        let alone = !more && self.ready.is_empty() && sender.is_idle() && !path.is_connected_mode();
+        let fits = skb.len() - LINK_HEADER_LEN as u32 <= self.broadcast.as_ref()?.mtu;
+        if !alone || !fits || header.protocol != EtherType::IPV4 || skb.segmentation().is_some() {
+            return None;
+        }
+        // A group's address is found here only if it is already in the form that `classify` gives.
+        let key = header.to.destination;
+        let route = self.routes.find(queue.reading(), &mut self.last_bucket, &key)?;
+        let (ah, _) = route.next_hop.as_ref().filter(|_| route.view().is_clear(false))?;
+        route.touch();
+        Some((queue.netdev().provider()?.running(queue).ok()?, ah, key.qpn.get()))
+    }
+
+    #[inline(never)]
+    fn transmit_any(&mut self, path: &DataPath, queue: &Queue, skb: Skb, more: bool) -> Option<Skb> {
+        if !self.ready.is_empty() && !self.drain(path, queue) {
+            return self.finish_transmit(path, queue, Ok(Outcome::NoRoom(skb)), more);
+        }
+        match self.route_inline(path, queue, skb, more, View::NONE) {
+            Ok(Outcome::Taken) => {}
+            other => return self.finish_transmit(path, queue, other, more),
+        }
+        if !more || self.ud().is_some_and(|sender| sender.ring.room() == 0) {
+            self.flush(path, queue);
+        }
+        None
+    }
+
+    /// The end of a transmit whose packet could not simply go.
+    #[cold]
+    fn finish_transmit(&mut self, path: &DataPath, queue: &Queue, result: Result<Outcome, Counter>, more: bool) -> Option<Skb> {
         let mut refused = None;
-        match outcome {
-            Outcome::Taken => {}
+        match self.resolve(path, queue, result, more) {
+            Outcome::Taken | Outcome::Unclear(_) => {}
             Outcome::Requeued => drop(self.drain(path, queue)),
             // A completion will send it on. Nothing tells us when the HCA's driver has room again.
             Outcome::NoRoom(skb) if !path.enhanced => self.ready.push(skb),
             Outcome::NoRoom(skb) => refused = Some(skb),
         }
-        let is_full = self.ud().is_some_and(|sender| sender.ring.room() == 0);
-        if !more || is_full || refused.is_some() || !self.ready.is_empty() {
-            self.flush(path, queue);
-        }
+        self.flush(path, queue);
         refused
     }
 
@@ -180,7 +216,8 @@ impl Tx {
     #[cold]
     fn drain(&mut self, path: &DataPath, queue: &Queue) -> bool {
         while let Some(skb) = self.ready.pop() {
-            if let Outcome::NoRoom(skb) = self.dispatch(path, queue, skb, true) {
+            let result = self.route(path, queue, skb, true, View::NONE);
+            if let Outcome::NoRoom(skb) = self.resolve(path, queue, result, true) {
                 self.ready.push_front(skb);
                 return false;
             }
@@ -188,82 +225,90 @@ impl Tx {
         true
     }
 
-    #[inline]
-    fn dispatch(&mut self, path: &DataPath, queue: &Queue, skb: Skb, more: bool) -> Outcome {
-        self.route(path, queue, skb, more).unwrap_or_else(|cause| {
+    /// Takes a packet whose way was unclear to the table's lock, and counts one that is dropped. A
+    /// further round is needed only if the control plane has changed the route meanwhile. The result
+    /// is never [`Outcome::Unclear`].
+    #[cold]
+    fn resolve(&mut self, path: &DataPath, queue: &Queue, mut result: Result<Outcome, Counter>, more: bool) -> Outcome {
+        while let Ok(Outcome::Unclear(skb)) = result {
+            result = self.consult(path, queue, skb, more);
+        }
+        result.unwrap_or_else(|cause| {
             path.counters.bump(cause);
             Outcome::Taken
         })
     }
 
-    /// Chooses a packet's way. An error is the cause for which it was dropped.
-    fn route(
-        &mut self,
-        path: &DataPath,
-        queue: &Queue,
-        mut skb: Skb,
-        more: bool,
-    ) -> Result<Outcome, Counter> {
+    fn consult(&mut self, path: &DataPath, queue: &Queue, skb: Skb, more: bool) -> Result<Outcome, Counter> {
         let broadcast = self.broadcast.ok_or(Counter::TxLinkDown)?;
-        let (key, connectable) = classify(path, &mut skb, broadcast.pkey)?;
-        let (routes, mut packet) = (&*self.routes, Packet::new(skb)?);
+        let header = LinkHeader::parse(skb.head().first_chunk().ok_or(Counter::TxMalformed)?);
+        let to = classify(path, &header, broadcast.pkey);
+        match self.routes.consult(path, to, Packet::new(skb)?, broadcast.mtu)? {
+            Verdict::Pass(packet, view) => self.route(path, queue, packet.skb, more, view),
+            Verdict::Parked => Ok(Outcome::Taken),
+            Verdict::Behind(mut older, packet) => {
+                older.push(packet.skb);
+                self.put_first(older);
+                Ok(Outcome::Requeued)
+            }
+        }
+    }
+
+    fn put_first(&mut self, mut older: List) {
+        older.append(core::mem::take(&mut self.ready));
+        self.ready = older;
+    }
+
+    #[inline(never)]
+    fn route(&mut self, path: &DataPath, queue: &Queue, skb: Skb, more: bool, passed: View) -> Result<Outcome, Counter> {
+        self.route_inline(path, queue, skb, more, passed)
+    }
+
+    /// Checks a packet, and sends it if its route is clear or has the view that was `passed`. An
+    /// error is the cause for which it was dropped. A packet socket can send anything.
+    #[inline(always)]
+    fn route_inline(&mut self, path: &DataPath, queue: &Queue, mut skb: Skb, more: bool, passed: View) -> Result<Outcome, Counter> {
+        let broadcast = self.broadcast.as_ref().ok_or(Counter::TxLinkDown)?;
+        skb.gather(LINK_HEADER_LEN as u32);
+        let header = LinkHeader::parse(skb.head().first_chunk().ok_or(Counter::TxMalformed)?);
+        header.protocol.carriage().ok_or(Counter::TxUnknownType)?;
+        let (key, connectable) = classify(path, &header, broadcast.pkey);
+        let routes = &*self.routes;
+        let found = routes.find(queue.reading(), &mut self.last_bucket, &key);
+
+        let packet = Packet::new(skb)?;
         let fits = packet.needs() <= broadcast.mtu;
         if !connectable && !fits {
             return Err(routes.refuse(path, packet, Oversize::Always(broadcast.mtu)));
         }
-
-        // A further round is needed only if the control plane has changed the route meanwhile.
-        let mut passed = None;
-        let ah = loop {
-            let route = routes.find(queue.reading(), &mut self.last_bucket, &key);
-            let route = route.map(|route| (route, route.view()));
-            let may_go =
-                |&(_, view): &(_, View)| view.is_clear(connectable) || passed == Some(view);
-            if let Some((route, view)) = route.filter(may_go) {
-                route.touch();
-                match (view.connection().filter(|_| connectable), &route.next_hop) {
-                    (Some(id), _) => {
-                        let way = (route, view, id);
-                        match self
-                            .unposted
-                            .send((path, queue), routes, way, packet, more)?
-                        {
-                            Some(returned) => packet = returned,
-                            None => return Ok(Outcome::Taken),
-                        }
-                    }
-                    (None, Some((ah, _))) if fits => break ah,
-                    (None, _) => {}
-                }
-            }
-            match routes.consult(path, (key, connectable), packet, broadcast.mtu)? {
-                Verdict::Pass(returned, view) => (packet, passed) = (returned, Some(view)),
-                Verdict::Parked => return Ok(Outcome::Taken),
-                Verdict::Behind(mut older, packet) => {
-                    older.push(packet.skb);
-                    older.append(core::mem::take(&mut self.ready));
-                    self.ready = older;
-                    return Ok(Outcome::Requeued);
-                }
-            }
+        let Some(route) = found else {
+            return Ok(Outcome::Unclear(packet.skb));
+        };
+        let view = route.view();
+        if !view.is_clear(connectable) && view != passed {
+            return Ok(Outcome::Unclear(packet.skb));
+        }
+        route.touch();
+        if connectable && view.connection().is_some() {
+            return self.unposted.send((path, queue), routes, (route, view), packet, more);
+        }
+        let (Some((ah, _)), true) = (&route.next_hop, fits) else {
+            return Ok(Outcome::Unclear(packet.skb));
         };
 
-        let (qpn, qkey) = (key.qpn.get(), broadcast.qkey);
-        let (to, fallbacks) = (
-            Recipient { ah, qpn, qkey },
-            connectable.then(|| packet.segments()),
-        );
+        let (qpn, qkey) = (route.key.qpn.get(), broadcast.qkey);
+        let (to, fallbacks) = (Recipient { ah, qpn, qkey }, if connectable { packet.segments() } else { 0 });
         let outcome = match &mut self.datagrams {
             Datagrams::Verbs(sender) => sender.send(path, queue, packet, to)?,
             Datagrams::Enhanced(sender) => {
-                if packet.announces_us() && !key.gid.is_multicast() {
-                    routes.report(path, key, Report::Probed);
+                if header.protocol.can_announce() {
+                    routes.report_probe(path, route, &packet);
                 }
                 sender.send(path, queue, packet.skb, to, more)?
             }
         };
-        if let (Some(packets), Outcome::Taken) = (fallbacks, &outcome) {
-            path.counters.add(Counter::TxFallback, packets);
+        if let (1.., Outcome::Taken) = (fallbacks, &outcome) {
+            path.counters.add(Counter::TxFallback, fallbacks);
         }
         Ok(outcome)
     }
@@ -294,8 +339,6 @@ impl Tx {
     /// Has this queue's released packets at `key` go their way, at the next [`Self::settle`].
     pub(super) fn take_released(&mut self, key: &Destination, queue: usize) {
         // Any that are ready for the same destination came later, or they would have taken these.
-        let mut older = self.routes.take_released(key, queue);
-        older.append(core::mem::take(&mut self.ready));
-        self.ready = older;
+        self.put_first(self.routes.take_released(key, queue));
     }
 }

@@ -4,7 +4,7 @@
 
 use super::{Device, Driver};
 use crate::rtnl::Rtnl;
-use kernel::{error::to_result, prelude::*, ptr::project, sync::atomic::Release};
+use kernel::{error::to_result, prelude::*, ptr::project};
 
 impl<T: Driver> Device<T> {
     /// Starts the provider's queues in a partition. The device must be up, or in [`Driver::open`].
@@ -23,7 +23,10 @@ impl<T: Driver> Device<T> {
             // SAFETY: We hold the locks of `ndo_open`, and the provider is not open.
             to_result(unsafe { open(raw) })?;
         }
-        provider.saved.open.store(true, Release);
+        // A send that sees it open then also sees all that it has set up, with no barrier of its own.
+        // SAFETY: A task that holds RTNL may sleep.
+        unsafe { sys::synchronize_net() };
+        provider.saved.open.set(1);
         // SAFETY: The device is live, and the provider can now take packets.
         unsafe { sys::netif_tx_wake_all_queues(raw) };
         Ok(())
@@ -35,7 +38,7 @@ impl<T: Driver> Device<T> {
             return;
         };
         let _locked = self.lock_ops(rtnl);
-        provider.saved.open.store(false, Release);
+        provider.saved.open.set(0);
         // A send that has seen it open runs with softirqs off, so this waits for it.
         // SAFETY: A task that holds RTNL may sleep.
         unsafe { sys::synchronize_net() };
