@@ -14,7 +14,7 @@ BYTES=400001
 
 setup()
 {
-	local host none=connectx:offloads=0,connectx:enhanced=0
+	local host none=connectx:offloads=0
 
 	ours_only
 	hosts_up "h1,$none" h2,checksum=1,checksum_needs_lso=1,tso=1,block_loopback=1,moderation=1 \
@@ -153,9 +153,9 @@ rings_change_under_traffic()
 
 there_is_one_channel()
 {
-	shows h1 -l "maximums:*Combined: 1 Current*Combined: 1"
+	shows h1 -l "maximums:*Combined: $(nproc) Current*Combined: 1"
 	on h1 ethtool -L ib0 combined 1
-	expect_error "exceeds maximum" on h1 ethtool -L ib0 combined 2
+	expect_error "exceeds maximum" on h1 ethtool -L ib0 combined $(($(nproc) + 1))
 	pings_at 4 h1 h4 100
 }
 

@@ -16,7 +16,7 @@ setup()
 # mlx5_core recovers a card at most once in three minutes, so each case leaves it a new one.
 replace_card()
 {
-	hca_del h1 && hca_add h1 && host_attach h1
+	hca_del h1 && host_plug h1 && host_attach h1
 }
 
 # survives hca_fail|hca_reset MODE: mlx5_core removes the RDMA device, and then makes a new one.

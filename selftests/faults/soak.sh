@@ -69,8 +69,16 @@ act_change_mtu()
 
 act_resize_rings()
 {
-	[[ $DRIVER != ipoib_rs ]] ||
-		insist on "$host" ethtool -G ib0 rx $((16 << RANDOM % 5)) tx $((64 << RANDOM % 3))
+	local sizes=(rx $((16 << RANDOM % 5)))
+
+	[[ $DATA_PATH == enhanced ]] || sizes+=(tx $((64 << RANDOM % 3)))
+	[[ $DRIVER != ipoib_rs ]] || insist on "$host" ethtool -G ib0 "${sizes[@]}"
+}
+
+act_change_channels()
+{
+	[[ $DRIVER != ipoib_rs || $DATA_PATH == enhanced ]] ||
+		insist set_channels "$host" $((1 + RANDOM % $(nproc)))
 }
 
 act_flush_neighbours() { on "$host" ip neigh flush dev ib0; }
@@ -124,7 +132,7 @@ end_replug_hca()
 
 	IFS=, read -ra options <<<"${OPTIONS[$host]}"
 	hca_del "$host"
-	hca_add "$host" "${options[@]}"
+	host_plug "$host" "${options[@]}"
 	LATER[$host]="host_attach $host"
 }
 

@@ -36,13 +36,13 @@ sets()
 	show "$1" "${@:3}"
 }
 
-# details INTERFACE: ip's view, less the segmentation limits, the queue counts and min_mtu.
+# details INTERFACE: ip's view, less the segmentation limits, the queue counts, min_mtu and the qdisc.
 details()
 {
 	local link
 
 	link=$(ip -d -j link show "$1") || return
-	while [[ $link =~ \"(num_.x_queues|min_mtu|[gt][sr]o_[a-z4_]*)\":[0-9]+,? ]]; do
+	while [[ $link =~ \"(num_.x_queues|min_mtu|qdisc|[gt][sr]o_[a-z4_]*)\":[^,}]+,? ]]; do
 		link=${link/"${BASH_REMATCH[0]}"/}
 	done
 	echo "${link//,/$'\n'}"

@@ -33,12 +33,18 @@ _namespace_del() { umount "$SYSFS/$1" && ip netns del "$1"; }
 # host_add HOST [KEY=VALUE...]: the namespace and the HCA, with the settings of hca_add.
 host_add()
 {
+	namespace_add "$1"
+	host_plug "$@"
+	defer _host_unplug "$1"
+}
+
+# host_plug HOST [KEY=VALUE...]: hca_add, with enhanced mode only if $DATA_PATH or a key asks for it.
+host_plug()
+{
 	local enhanced=0
 
-	namespace_add "$1"
 	[[ $DATA_PATH != enhanced ]] || enhanced=1
 	hca_add "$1" enhanced=$enhanced "${@:2}"
-	defer _host_unplug "$1"
 }
 
 # An interface that outlived its namespace would come back to the initial one.
