@@ -33,6 +33,7 @@ static const netdev_features_t SYS_NETIF_F_VLAN_CHALLENGED = NETIF_F_VLAN_CHALLE
 static const u32 SYS_ETHTOOL_COALESCE_RX_USECS = ETHTOOL_COALESCE_RX_USECS;
 static const u32 SYS_ETHTOOL_COALESCE_RX_MAX_FRAMES = ETHTOOL_COALESCE_RX_MAX_FRAMES;
 static const u32 SYS_ETHTOOL_COALESCE_USE_ADAPTIVE_RX = ETHTOOL_COALESCE_USE_ADAPTIVE_RX;
+static const u32 SYS_GSO_MAX_SIZE = GSO_MAX_SIZE;
 static const u32 SYS_PP_FLAG_DMA_MAP = PP_FLAG_DMA_MAP;
 static const u32 SYS_PP_FLAG_DMA_SYNC_DEV = PP_FLAG_DMA_SYNC_DEV;
 static const u32 SYS_SKB_SHARED_SIZE = SKB_DATA_ALIGN(sizeof(struct skb_shared_info));
@@ -42,6 +43,11 @@ static const int SYS_CAP_NET_ADMIN = CAP_NET_ADMIN;
 static inline void *sys_page_address(const struct page *page)
 {
 	return page_address(page);
+}
+
+static inline void sys_page_pool_return(struct page *page)
+{
+	page_pool_put_full_page(netmem_get_pp(page_to_netmem(page)), page, false);
 }
 
 /* The setters that bindgen makes for bit fields go a bit at a time. */
@@ -64,6 +70,16 @@ static inline void sys_hh_publish(struct hh_cache *hh, unsigned int len)
 static inline bool sys_netdev_has_tstats(const struct net_device *dev)
 {
 	return dev->pcpu_stat_type == NETDEV_PCPU_STAT_TSTATS;
+}
+
+static inline bool sys_netdev_merges(const struct net_device *dev)
+{
+	return !netif_elide_gro(dev) && !(dev->features & NETIF_F_GRO_FRAGLIST);
+}
+
+static inline bool sys_holds_tx_lock(struct net_device *dev, unsigned int index)
+{
+	return netif_tx_owned(netdev_get_tx_queue(dev, index), smp_processor_id());
 }
 
 static inline bool sys_sk_is_connected(const struct sock *sk)

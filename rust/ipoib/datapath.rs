@@ -67,7 +67,7 @@ impl_flags!(
     #[derive(Clone, Copy)]
     pub(crate) struct Faults(u32);
 
-    /// What can go wrong with the sending of datagrams.
+    /// What can go wrong with datagrams.
     #[derive(Clone, Copy)]
     pub(crate) enum Fault {
         /// A datagram could not be sent, which stops its queue pair's sending.
@@ -78,6 +78,10 @@ impl_flags!(
         QpError = 1 << 2,
         /// The stack's watchdog fired.
         TxTimeout = 1 << 3,
+        /// No receive buffers could be made or posted.
+        NoBuffers = 1 << 4,
+        /// The broadcast group's MTU has outgrown the receive buffers.
+        SmallBuffers = 1 << 5,
     }
 );
 

@@ -9,8 +9,15 @@ use proto::{
     address::{Destination, Gid, LinkAddress, Qpn},
     frame::{GRH_LEN, HEADER_LEN, MAX_MTU},
 };
-use rdma::{mad::Agent, qp::Size, recv::Layout, Limits};
+use rdma::{
+    mad::Agent,
+    qp::Size,
+    recv::{Layout, MAX_SPILL},
+    Limits,
+};
 
+/// The pages of a datagram's buffer. Where the machine's are larger, these are parts of them.
+const DATAGRAM_PAGE: usize = 4 << 10;
 /// The pages of a connection's buffer. The allocator does not count this order as costly, and a
 /// 9000-byte packet fills over half of one, so it is not copied.
 const LARGE_PAGE: usize = 16 << 10;
@@ -70,13 +77,35 @@ impl Port {
         Size { depth, sges }
     }
 
-    /// A datagram's headers land apart, so that even the largest payload fits one 4 KiB page.
-    pub(crate) fn datagram_layout(&self) -> Layout {
-        Layout {
-            head: GRH_LEN + HEADER_LEN,
-            pages: (self.receive_mtu as usize).div_ceil(PAGE_SIZE),
-            page_size: PAGE_SIZE,
+    /// A buffer for datagrams of up to `mtu` bytes. The headers land apart, so that the payload fits
+    /// a page, or half of one at the usual MTU of 2044.
+    ///
+    /// A datagram that overran its buffer would stop the queue pair, so a longer one must find room
+    /// too. Its end goes to a spill buffer, if the HCA has an SGE for that.
+    pub(crate) fn datagram_layout(&self, mtu: u32) -> Layout {
+        let (head, longest) = (GRH_LEN + HEADER_LEN, self.receive_mtu as usize);
+        let half = Layout {
+            head,
+            pages: 1,
+            page_size: DATAGRAM_PAGE / 2,
+            spill: longest.saturating_sub(DATAGRAM_PAGE / 2),
+        };
+        let is_possible = half.spill <= MAX_SPILL && half.sges() <= self.limits.max_recv_sge;
+        if is_possible && (mtu as usize) < half.page_size {
+            return half;
         }
+        Layout {
+            head,
+            pages: longest.div_ceil(DATAGRAM_PAGE),
+            page_size: DATAGRAM_PAGE,
+            spill: 0,
+        }
+    }
+
+    /// The most SGEs in a datagram's buffer, at any MTU.
+    pub(crate) fn datagram_sges(&self) -> u32 {
+        let sges = |mtu| self.datagram_layout(mtu).sges();
+        sges(0).max(sges(self.receive_mtu))
     }
 
     /// The size of a connection's buffer. As in `ib_ipoib`, it is at most a single page for each SGE
@@ -97,6 +126,7 @@ impl Port {
             head: 0,
             pages: self.connected_size().div_ceil(page_size),
             page_size,
+            spill: 0,
         }
     }
 

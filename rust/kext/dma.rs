@@ -74,7 +74,7 @@ pub unsafe trait Pool: Send {
     /// The device that the pages are mapped for.
     fn target(&self) -> &Target;
 
-    /// The size of its pages, which may be compound. It never changes.
+    /// The size of its pages, which may be compound or parts of one. It never changes.
     fn page_size(&self) -> usize;
 
     /// Takes a page.

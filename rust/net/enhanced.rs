@@ -12,12 +12,11 @@ use crate::{
     tx::Queue,
 };
 use core::{cell::Cell, ptr::null};
-use kernel::{
-    error::to_result,
-    prelude::*,
-    ptr::project,
+use kernel::{error::to_result, prelude::*, ptr::project};
+use kext::{
+    netdev::{AhRef, RdmaNetdev},
+    sync::Word,
 };
-use kext::{netdev::{AhRef, RdmaNetdev}, sync::Word};
 
 /// What a provider has put in a device, before we put our own in its place.
 ///
@@ -161,9 +160,12 @@ impl<'a> Provider<'a> {
         }
         // A second right would outlast a send that stops the queue.
         if queue.lent.replace(true) {
- return Err(Idle::Stopped);
- }
-        Ok(Running { provider: self, queue })
+            return Err(Idle::Stopped);
+        }
+        Ok(Running {
+            provider: self,
+            queue,
+        })
     }
 
     /// Sets the largest payload that it sends in one datagram.

@@ -4,7 +4,7 @@
 
 use crate::{
     netdev::Netdev,
-    skb::{Arrival, RxSkb, Skb},
+    skb::{Arrival, Merged, RxSkb, Skb},
 };
 use core::{marker::PhantomData, mem::offset_of};
 use kernel::{
@@ -292,6 +292,13 @@ impl<'a> Poll<'a> {
         Finished(work, PhantomData)
     }
 
+    /// A packet of `header` and `payload`, in a head with room for `room` bytes.
+    #[inline(always)]
+    pub fn packet(&mut self, room: u16, header: &[u8], payload: &[u8]) -> Option<RxSkb> {
+        // SAFETY: `self` is the proof that a poll is running on this CPU.
+        unsafe { RxSkb::new(room, header, payload) }
+    }
+
     /// Hands a packet to the stack. One that lacks the device's link header is dropped.
     ///
     /// A `lone` one has nothing to merge with, nor has one of over half the most that GRO makes.
@@ -303,7 +310,7 @@ impl<'a> Poll<'a> {
         if !unsafe { skb.arrive(self.0.device(), arrival) } {
             return;
         }
-        let alone = lone || skb.len() > self.gro_max_size() / 2;
+        let alone = lone || self.gro_max_sizes().iter().all(|most| skb.len() > most / 2);
         let skb = skb.into_raw();
         // SAFETY: GRO's state belongs to the poll, and the reference ends before GRO is called.
         let gro = unsafe { &(*napi).gro };
@@ -318,13 +325,36 @@ impl<'a> Poll<'a> {
         }
     }
 
-    /// The largest packet that GRO makes, of either IP version.
+    /// The longest packet that [`Self::receive_merged`] may be given. It is zero if the device is not
+    /// to merge packets, or is to keep them apart in a list.
+    pub fn merge_limit(&self) -> u16 {
+        // SAFETY: The device outlives its polls.
+        if !unsafe { sys::sys_netdev_merges(self.0.device()) } {
+            return 0;
+        }
+        let [ipv6, ipv4] = self.gro_max_sizes();
+        ipv6.min(ipv4).saturating_sub(1).min(u16::MAX.into()) as u16
+    }
+
+    /// Hands GRO a packet that was joined from TCP segments, each with a right checksum.
+    pub fn receive_merged(&mut self, mut skb: RxSkb, arrival: Arrival, merged: Merged) {
+        // SAFETY: The device outlives its polls, and the stack has the packet before this returns.
+        if unsafe { skb.arrive(self.0.device(), arrival) } && skb.set_merged(merged) {
+            // SAFETY: The packet is ours to give, and we are in this instance's poll.
+            unsafe { sys::napi_gro_receive(self.0.napi.get(), skb.into_raw()) };
+        }
+    }
+
+    /// The sizes that GRO stays under, for IPv6 and for IPv4.
     #[inline(always)]
-    fn gro_max_size(&self) -> u32 {
+    fn gro_max_sizes(&self) -> [u32; 2] {
         let dev = self.0.device();
         // SAFETY: The device outlives its polls, and the core writes these words whole.
         let read = |size: *const u32| unsafe { size.read_volatile() };
-        read(project!(dev, .gro_max_size)).max(read(project!(dev, .gro_ipv4_max_size)))
+        [
+            read(project!(dev, .gro_max_size)),
+            read(project!(dev, .gro_ipv4_max_size)),
+        ]
     }
 
     /// Frees a packet that was sent, in bulk with others.

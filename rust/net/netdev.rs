@@ -130,6 +130,14 @@ impl Netdev {
         unsafe { u32::from((*self.as_raw()).reg_state) == sys::NETREG_REGISTERED }
     }
 
+    /// Its `txqueuelen`.
+    #[inline]
+    pub fn queue_length(&self) -> u32 {
+        let length = project!(self.as_raw(), .tx_queue_len);
+        // SAFETY: By the invariant the device is live, and the core writes this word whole.
+        unsafe { length.read_volatile() }
+    }
+
     /// Whether it has carrier.
     pub fn has_carrier(&self) -> bool {
         // SAFETY: By the invariant, the device is live.

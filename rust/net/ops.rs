@@ -117,8 +117,7 @@ impl<T: Driver> Ops<T> {
 
     /// # Safety
     ///
-    /// `dev` is a device of `T` that is up, `raw` is given to us, and the queue that it names is
-    /// locked.
+    /// `dev` is a device of `T` that is up, `raw` is given to us, and one of its queues is locked.
     unsafe extern "C" fn start_xmit(
         raw: *mut sys::sk_buff,
         dev: *mut sys::net_device,
@@ -128,7 +127,12 @@ impl<T: Driver> Ops<T> {
         // SAFETY: The packet is ours now. The core shares none with a device that lacks
         // `IFF_TX_SKB_SHARING`.
         let skb = unsafe { Skb::from_raw(raw) };
-        let Some(slot) = private.tx.get(skb.queue()) else {
+        // The core locks the queue of the first packet of a batch, and `tc` may have changed another's.
+        // SAFETY: The device is live, and has a queue for each slot. Softirqs are off.
+        let is_locked = |_: &_| unsafe { sys::sys_holds_tx_lock(dev, skb.queue() as c_uint) };
+        let Some(slot) = private.tx.get(skb.queue()).filter(is_locked) else {
+            // SAFETY: The device is live.
+            unsafe { sys::dev_core_stats_tx_dropped_inc(dev) };
             return sys::NETDEV_TX_OK;
         };
         // SAFETY: The core holds the lock of the packet's queue until we return.
@@ -234,8 +238,9 @@ impl<T: Driver> Ops<T> {
     unsafe extern "C" fn get_stats64(dev: *mut sys::net_device, statistics: *mut Statistics) {
         // SAFETY: The core asks only of a registered device, and until it calls the destructor.
         let totals = unsafe { Device::<T>::from_raw(dev) }.totals();
-        // SAFETY: `dev_get_stats` lends the structure for writing.
-        unsafe { statistics.write(totals) };
+        // SAFETY: `dev_get_stats` lends the structure for writing. It may be in a netlink message,
+        // which aligns it to four bytes only.
+        unsafe { statistics.write_unaligned(totals) };
     }
 
     /// # Safety

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One page from a page pool.
+//! One page from a page pool, or one fragment of a page.
 
 use core::ptr::NonNull;
 
@@ -8,12 +8,13 @@ use core::ptr::NonNull;
 ///
 /// # Invariants
 ///
-/// It owns the one reference to `raw`, which came from `pool` and keeps that allocated.
+/// It owns a pool reference to `raw`, which keeps its pool allocated. Nothing else
+/// uses the `size` bytes at `offset`.
 pub struct Page {
     pub(crate) raw: NonNull<sys::page>,
-    pub(crate) pool: *mut sys::page_pool,
     pub(crate) start: *mut u8,
     pub(crate) address: u64,
+    pub(crate) offset: u32,
     pub(crate) size: u32,
 }
 
@@ -24,6 +25,6 @@ unsafe impl Send for Page {}
 impl Drop for Page {
     fn drop(&mut self) {
         // SAFETY: By the invariant the reference is ours, and it keeps the pool allocated.
-        unsafe { sys::page_pool_put_full_page(self.pool, self.raw.as_ptr(), false) }
+        unsafe { sys::sys_page_pool_return(self.raw.as_ptr()) }
     }
 }

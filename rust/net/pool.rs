@@ -4,13 +4,14 @@
 
 pub use crate::page::Page;
 
-use crate::{napi::Poll, skb::RxSkb};
 use core::ptr::NonNull;
 use kernel::{bindings, error::from_err_ptr, page::PAGE_SIZE, prelude::*, sync::Arc};
 use kext::dma;
 
 /// A new page is cleared, since any part of one can be appended to a packet.
 const FLAGS: bindings::gfp_t = bindings::__GFP_ZERO | bindings::__GFP_NOWARN;
+/// Fragments of at least this size share no cache line on any machine.
+const MIN_FRAGMENT: usize = 256;
 
 /// A page pool.
 ///
@@ -27,20 +28,21 @@ unsafe impl Send for Pool {}
 
 impl Pool {
     /// A pool of pages of `size` bytes, a power of two, that keeps up to `spare` returned bytes.
+    /// Pages that are smaller than the machine's are fragments of those.
     pub fn new(target: dma::Target, size: usize, spare: u32) -> Result<Self> {
-        if !size.is_power_of_two() || size < PAGE_SIZE {
+        if !size.is_power_of_two() || size < MIN_FRAGMENT {
             return Err(EINVAL);
         }
-        let (order, size) = ((size / PAGE_SIZE).ilog2(), u32::try_from(size)?);
+        let (size, whole) = (u32::try_from(size)?, u32::try_from(size.max(PAGE_SIZE))?);
         let mut params = sys::page_pool_params::default();
         params.__bindgen_anon_1.__bindgen_anon_1 =
             sys::page_pool_params__bindgen_ty_1__bindgen_ty_1 {
-                order,
-                pool_size: spare / size,
+                order: (whole / PAGE_SIZE as u32).ilog2(),
+                pool_size: spare / whole,
                 nid: bindings::NUMA_NO_NODE,
                 dev: target.as_raw(),
                 dma_dir: sys::DMA_FROM_DEVICE,
-                max_len: size,
+                max_len: whole,
                 ..Default::default()
             };
         if !target.as_raw().is_null() {
@@ -53,7 +55,7 @@ impl Pool {
     }
 }
 
-/// Single pages that no device sees, for copies and for the heads of packets.
+/// Single pages that no device sees, for copies.
 pub struct CopyPool(Pool);
 
 impl CopyPool {
@@ -63,51 +65,6 @@ impl CopyPool {
         // SAFETY: `Target::new` allows a null device, for which nothing is mapped.
         let target = unsafe { dma::Target::new(core::ptr::null_mut(), owner) };
         Pool::new(target, PAGE_SIZE, spare).map(Self)
-    }
-
-    /// A packet of `header` and `payload`, in a head with room for `room` bytes. The head is
-    /// recycled, so it is not cleared as one from the slab allocator may be.
-    #[inline(always)]
-    pub fn packet(
-        &mut self,
-        _: &mut Poll<'_>,
-        room: u16,
-        header: &[u8],
-        payload: &[u8],
-    ) -> Option<RxSkb> {
-        const HEADROOM: u32 = 64;
-
-        let len = header.len().wrapping_add(payload.len());
-        let size = (HEADROOM + u32::from(room)).next_multiple_of(sys::SYS_SMP_CACHE_BYTES)
-            + sys::SYS_SKB_SHARED_SIZE;
-        if size > PAGE_SIZE as u32 || len > room.into() {
-            return None;
-        }
-        let (flags, mut offset) = (bindings::GFP_ATOMIC | FLAGS, 0);
-        // SAFETY: `&mut self` makes us the only allocator, and we are in a poll.
-        let page = unsafe { sys::page_pool_alloc_frag(self.0.raw, &mut offset, size, flags) };
-        let page = NonNull::new(page)?.as_ptr();
-        // SAFETY: We have a share of the page, which is not high memory.
-        let head = unsafe { sys::sys_page_address(page) }.wrapping_byte_add(offset as usize);
-        // SAFETY: We are in a poll, and the packet takes over our share, the `size` bytes at `head`.
-        let skb = unsafe { sys::napi_build_skb(head, size) };
-        // SAFETY: The packet is null, or new and ours alone.
-        let Some(skb) = (unsafe { skb.as_mut() }) else {
-            // SAFETY: With no packet, the share of the page is still ours.
-            unsafe { sys::page_pool_put_full_page(self.0.raw, page, false) };
-            return None;
-        };
-        // SAFETY: The packet is ours, and its head came from a pool.
-        unsafe { sys::skb_mark_for_recycle(skb) };
-        let data = head.cast::<u8>().wrapping_add(HEADROOM as usize);
-        (skb.data, skb.len, skb.tail) = (data, len as u32, HEADROOM + len as u32);
-        // SAFETY: The head has `room` bytes at `data`, which is enough for both slices.
-        unsafe { data.copy_from_nonoverlapping(header.as_ptr(), header.len()) };
-        let rest = data.wrapping_add(header.len());
-        // SAFETY: What the header left of those `room` bytes is enough for the payload.
-        unsafe { rest.copy_from_nonoverlapping(payload.as_ptr(), payload.len()) };
-        // SAFETY: The packet is ours alone, is marked for recycling and has no page but its head.
-        Some(unsafe { RxSkb::from_raw(skb) })
     }
 
     /// A page that starts with `bytes`. Not for hard interrupts.
@@ -150,8 +107,14 @@ unsafe impl dma::Pool for Pool {
         } else {
             bindings::GFP_ATOMIC
         };
-        // SAFETY: `&mut self` makes us the only allocator.
-        let raw = NonNull::new(unsafe { sys::page_pool_alloc_pages(self.raw, flags | FLAGS) })?;
+        let mut offset = 0;
+        let raw = NonNull::new(if self.page_size() < PAGE_SIZE {
+            // SAFETY: `&mut self` makes us the only allocator.
+            unsafe { sys::page_pool_alloc_frag(self.raw, &mut offset, self.size, flags | FLAGS) }
+        } else {
+            // SAFETY: `&mut self` makes us the only allocator.
+            unsafe { sys::page_pool_alloc_pages(self.raw, flags | FLAGS) }
+        })?;
         // SAFETY: The page is ours, and is not high memory.
         let start: *mut u8 = unsafe { sys::sys_page_address(raw.as_ptr()) }.cast();
         let address = if self.target.as_raw().is_null() {
@@ -162,9 +125,9 @@ unsafe impl dma::Pool for Pool {
         };
         Some(Page {
             raw,
-            pool: self.raw,
-            start,
-            address,
+            start: start.wrapping_add(offset as usize),
+            address: address.wrapping_add(offset.into()),
+            offset,
             size: self.size,
         })
     }

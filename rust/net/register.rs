@@ -45,6 +45,8 @@ unsafe extern "C" fn prepare<T: Driver>(dev: *mut sys::net_device) {
     unsafe { sys::netif_keep_dst(dev) };
     // SAFETY: This only sets limits of the device.
     unsafe { sys::netif_set_tso_max_segs(dev, T::PROFILE.max_segments.into()) };
+    // SAFETY: This only sets limits of the device. An administrator may then turn BIG TCP on.
+    unsafe { sys::netif_set_tso_max_size(dev, sys::SYS_GSO_MAX_SIZE) };
     dev.type_ = T::PROFILE.hardware_type;
     dev.addr_len = size_of::<T::Address>() as u8;
     dev.hard_header_len = T::PROFILE.header_len;
@@ -164,7 +166,8 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
     /// Whether it can be given to the provider of `offer`, on top of `lower` if it has that.
     ///
     /// mlx5 takes its second device for a child of the first. It looks the parent's index up in the
-    /// child's namespace, and writes to the private area of whatever it finds there.
+    /// child's namespace, and writes to the private area of whatever it finds there. It also derives a
+    /// child's channels from its queues, and indexes them with those of the parent.
     pub fn suits(&self, offer: &RdmaNetdev, lower: Option<&Netdev>) -> bool {
         // SAFETY: Both devices are live, and RTNL keeps them in their namespaces.
         let namespace = |dev: *mut sys::net_device| unsafe { sys::dev_net(dev) };
@@ -175,7 +178,11 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
                 theirs == Some(offer.port()) && namespace(lower.as_raw()) == namespace(self.raw)
             }
         };
-        finds_parent && self.fields().priv_len >= offer.room().private
+        let (dev, room) = (self.fields(), offer.room());
+        finds_parent
+            && dev.priv_len >= room.private
+            && dev.num_tx_queues >= room.tx_queues
+            && dev.num_rx_queues >= room.rx_queues
     }
 
     /// Has the provider set the device up, and takes back the tables that it has replaced.

@@ -8,7 +8,7 @@ mod receive;
 
 pub use list::List;
 pub use path_mtu::LoweredMtu;
-pub use receive::{Arrival, Audience, RxSkb};
+pub use receive::{Arrival, Audience, Merged, RxSkb};
 
 use crate::{netdev::Netdev, tx::Queue};
 use core::{marker::PhantomData, mem::ManuallyDrop, ptr::NonNull};
@@ -17,6 +17,14 @@ use kext::dma::{Fragment, Source};
 
 /// The fields of a packet that describe its headers and its checksum.
 type Headers = sys::sk_buff__bindgen_ty_4__bindgen_ty_1;
+
+/// The ones' complement sum of up to 2 GiB.
+#[inline(always)]
+pub fn sum(bytes: &[u8]) -> u32 {
+    let len = bytes.len() as c_int & c_int::MAX;
+    // SAFETY: `csum_partial` reads `len` bytes alone, which are within the slice.
+    unsafe { sys::csum_partial(bytes.as_ptr().cast(), len, 0) }
+}
 
 /// How a packet is to be cut up.
 #[derive(Clone, Copy)]
@@ -206,9 +214,7 @@ impl Skb {
         }
         if let Some((start, field)) = self.unfinished_checksum() {
             let summed = to.get_mut(start.checked_sub(offset as usize)?..)?;
-            // SAFETY: `csum_partial` reads the given bytes alone, which are those of a slice.
-            let sum =
-                unsafe { sys::csum_partial(summed.as_ptr().cast(), summed.len() as c_int, 0) };
+            let sum = sum(summed);
             let folded = !(sum.wrapping_add(sum.rotate_left(16)) >> 16) as u16;
             // To UDP, zero means that there is no checksum.
             let check = if folded == 0 { u16::MAX } else { folded };
@@ -224,9 +230,32 @@ impl Skb {
         unsafe { sys::dev_consume_skb_any(self.into_raw()) }
     }
 
+    /// `len` bytes from `offset`, if one fragment has them all and nobody may write to it.
+    #[inline(always)]
+    fn within_fragment(&self, offset: u32, len: u32) -> Option<&[u8]> {
+        let mut offset = offset.checked_sub(self.head().len() as u32)?;
+        let mut fragments = self.fragments();
+        let mut fragment = fragments.next()?;
+        while offset >= fragment.len {
+            offset -= fragment.len;
+            fragment = fragments.next()?;
+        }
+        if len > fragment.len - offset || self.is_volatile() {
+            return None;
+        }
+        // SAFETY: The packet holds the page, and a 64-bit kernel has no high memory.
+        let page = unsafe { sys::sys_page_address(fragment.page) }.cast::<u8>();
+        let start = page.wrapping_add(fragment.offset as usize + offset as usize);
+        // SAFETY: The bytes are within the fragment, which is constant while the packet is borrowed.
+        Some(unsafe { core::slice::from_raw_parts(start, len as usize) })
+    }
+
     /// The ones' complement sum of `len` bytes from `offset`, or of as many as there are.
     #[inline]
     pub fn sum(&self, offset: u32, len: u32) -> u32 {
+        if let Some(bytes) = self.within_fragment(offset, len) {
+            return sum(bytes);
+        }
         let offset = offset.min(self.len());
         let len = len.min(self.len() - offset);
         // SAFETY: The range is within the packet.

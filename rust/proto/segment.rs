@@ -7,10 +7,10 @@
 
 use crate::frame::EtherType;
 
-const TCP: u8 = 6;
+pub(crate) const TCP: u8 = 6;
 const UDP: u8 = 17;
-const IPV4_LEN: usize = 20;
-const IPV6_LEN: usize = 40;
+pub(crate) const IPV4_LEN: usize = 20;
+pub(crate) const IPV6_LEN: usize = 40;
 
 /// The shape of a packet's IP and transport headers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,15 +37,16 @@ pub struct Share {
 
 /// Adds up bytes whose count is a multiple of four.
 #[inline]
-fn sum(bytes: &[u8]) -> u64 {
+pub(crate) fn sum(bytes: &[u8]) -> u64 {
     let words = bytes.chunks_exact(4).filter_map(|word| word.first_chunk());
     words.fold(0, |sum, word| {
         sum.wrapping_add(u32::from_ne_bytes(*word).into())
     })
 }
 
+/// Folds a sum into a checksum field, which is zero for bytes that include a right one.
 #[inline]
-fn checksum(sum: u64) -> [u8; 2] {
+pub(crate) fn checksum(sum: u64) -> [u8; 2] {
     let (sum, carry) = (sum as u32).overflowing_add((sum >> 32) as u32);
     let sum = sum.wrapping_add(carry.into());
     let (sum, carry) = (sum as u16).overflowing_add((sum >> 16) as u16);
@@ -99,47 +100,83 @@ impl Headers {
         (self.network.into(), if self.is_udp() { 6 } else { 16 })
     }
 
-    /// Turns a copy of the large packet's headers into those of one segment.
+    /// Works out what all segments share, from the large packet's headers.
     #[inline]
-    pub fn adapt(self, copy: &mut [u8], share: Share) -> Option<()> {
-        let (network, transport) = copy
-            .get_mut(..self.size())?
-            .split_at_mut_checked(self.network.into())?;
-        let len = share.len.checked_add(self.transport.into())?;
-        let addresses = if let Some(ip) = network.first_chunk_mut::<IPV6_LEN>() {
-            ip[4..6].copy_from_slice(&len.to_be_bytes());
-            sum(&ip[8..])
-        } else {
-            let ip = network.first_chunk_mut::<IPV4_LEN>()?;
+    pub fn template(self, headers: &[u8]) -> Option<Template> {
+        let (ip, transport) = headers
+            .get(..self.size())?
+            .split_at_checked(self.network.into())?;
+        let pseudo_header =
+            sum(ip.get(if self.is_ipv4() { 12 } else { 8 }..)?) + sum(&[0, 0, 0, self.protocol]);
+        let (start, rest) = transport.split_first_chunk::<8>()?;
+        let fixed = match rest.split_first_chunk::<12>() {
+            Some((tcp, options)) => sum(&tcp[..4]) + sum(&[0, 0, tcp[10], tcp[11]]) + sum(options),
+            None => 0,
+        };
+        let ip = ip.first_chunk::<IPV4_LEN>()?;
+        Some(Template {
+            headers: self,
+            ip: sum(&[ip[0], ip[1], ip[6], ip[7], ip[8], ip[9], 0, 0]) + sum(&ip[12..]),
+            transport: pseudo_header + sum(&start[..4]) + fixed,
+        })
+    }
+}
+
+/// The sums of the fields that are the same in every segment of a packet.
+#[derive(Clone, Copy)]
+pub struct Template {
+    headers: Headers,
+    /// It means nothing in IPv6.
+    ip: u64,
+    transport: u64,
+}
+
+impl Template {
+    /// Turns a copy of the large packet's headers into those of one segment.
+    #[inline(always)]
+    pub fn adapt(&self, copy: &mut [u8], share: Share) -> Option<()> {
+        let len = share.len.checked_add(self.headers.transport.into())?;
+        let transport = if self.headers.is_ipv4() {
+            let (ip, rest) = copy.split_first_chunk_mut::<IPV4_LEN>()?;
             let id = u16::from_be_bytes([ip[4], ip[5]]).wrapping_add(share.index);
-            ip[2..4].copy_from_slice(&len.checked_add(IPV4_LEN as u16)?.to_be_bytes());
+            let total = len.checked_add(IPV4_LEN as u16)?;
+            ip[2..4].copy_from_slice(&total.to_be_bytes());
             ip[4..6].copy_from_slice(&id.to_be_bytes());
-            ip[10..12].fill(0);
-            let check = checksum(sum(ip));
-            ip[10..12].copy_from_slice(&check);
-            sum(&ip[12..])
+            let changed = u64::from(total.to_be()) + u64::from(id.to_be());
+            ip[10..12].copy_from_slice(&checksum(self.ip.wrapping_add(changed)));
+            rest
+        } else {
+            let (ip, rest) = copy.split_first_chunk_mut::<IPV6_LEN>()?;
+            ip[4..6].copy_from_slice(&len.to_be_bytes());
+            rest
         };
 
-        if let Some(tcp) = transport.first_chunk_mut::<20>() {
-            const FIN_AND_PUSH: u8 = 0x09;
-            let sequence = u32::from_be_bytes([tcp[4], tcp[5], tcp[6], tcp[7]]);
-            tcp[4..8].copy_from_slice(&sequence.wrapping_add(share.offset).to_be_bytes());
-            if !share.last {
-                tcp[13] &= !FIN_AND_PUSH;
-            }
-        } else {
-            transport.first_chunk_mut::<8>()?[4..6].copy_from_slice(&len.to_be_bytes());
-        }
-        let (_, field) = self.checksum_place();
-        *transport.get_mut(field..)?.first_chunk_mut()? = [0; 2];
-        let [high, low] = len.to_be_bytes();
-        let rest = sum(&[0, self.protocol, high, low]).wrapping_add(share.sum.into());
-        // To UDP, zero means that there is no checksum.
-        *transport.get_mut(field..)?.first_chunk_mut()? =
-            match checksum(addresses.wrapping_add(rest).wrapping_add(sum(transport))) {
-                [0, 0] if self.is_udp() => [0xff; 2],
+        let length = u64::from(len.to_be());
+        let so_far = self.transport.wrapping_add(length + u64::from(share.sum));
+        if self.headers.is_udp() {
+            let udp = transport.first_chunk_mut::<8>()?;
+            udp[4..6].copy_from_slice(&len.to_be_bytes());
+            // To UDP, zero means that there is no checksum.
+            udp[6..].copy_from_slice(&match checksum(so_far.wrapping_add(length)) {
+                [0, 0] => [0xff; 2],
                 check => check,
-            };
+            });
+            return Some(());
+        }
+        const FIN_AND_PUSH: u8 = 0x09;
+        let tcp = transport.first_chunk_mut::<20>()?;
+        let sequence =
+            u32::from_be_bytes([tcp[4], tcp[5], tcp[6], tcp[7]]).wrapping_add(share.offset);
+        let flags = if share.last {
+            tcp[13]
+        } else {
+            tcp[13] & !FIN_AND_PUSH
+        };
+        let changed = u64::from(sequence.to_be())
+            + u64::from(u32::from_ne_bytes([tcp[12], flags, tcp[14], tcp[15]]));
+        tcp[4..8].copy_from_slice(&sequence.to_be_bytes());
+        tcp[13] = flags;
+        tcp[16..18].copy_from_slice(&checksum(so_far.wrapping_add(changed)));
         Some(())
     }
 }

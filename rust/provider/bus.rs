@@ -153,12 +153,26 @@ impl<P: Provider> Bus<P> {
         // SAFETY: `new` gave this callback only to the tasklet that is a field of a bus.
         let bus = unsafe { container_of!(Opaque::cast_from(tasklet), Self, tasklet) };
         // SAFETY: The bus's `drop` waits for this call.
-        unsafe { &*bus }.serve(false);
+        let bus = unsafe { &*bus };
+        if bus.serve(false) {
+            bus.deliver_arrivals();
+        }
     }
 
-    /// Does the work of the timer or the tasklet, and calls the handlers that are its to call.
+    /// Only the tasklet calls this, so the packets stay in order.
+    #[cold]
+    fn deliver_arrivals(&self) {
+        let next = || self.inner.lock().tables.arrivals.pop();
+        while let Some(skb) = next() {
+            // SAFETY: The packet is ours to give, and a tasklet runs with softirqs off.
+            unsafe { sys::netif_receive_skb(skb.as_ptr()) };
+        }
+    }
+
+    /// Does the work of the timer or the tasklet, and calls the handlers that are its to call. Returns
+    /// whether packets have arrived for a network device.
     #[inline(always)]
-    fn serve(&self, timer: bool) {
+    fn serve(&self, timer: bool) -> bool {
         // Handlers get interrupts off, as they do from hardware.
         let interrupts = local_interrupt_disable();
         let _calling = self.calling.lock_with(&interrupts);
@@ -182,6 +196,7 @@ impl<P: Provider> Bus<P> {
         }
         guard.scheduled &= timer;
         self.schedule(&mut guard);
+        !guard.tables.arrivals.is_empty()
     }
 
     #[inline]

@@ -224,7 +224,11 @@ impl<P> Queues<'_, P> {
         bytes: &[u8],
     ) -> Option<Result<(), ReceiveError>> {
         let netdev = self.0.qps.get(id.0)?.netdev.as_ref()?;
-        Some(netdev.receive(bytes).ok_or(ReceiveError::Empty))
+        Some(
+            netdev
+                .receive(bytes, &mut self.0.arrivals)
+                .ok_or(ReceiveError::Empty),
+        )
     }
 
     /// Copies a message into the next receive buffer, if there is one, and returns its length.

@@ -418,6 +418,7 @@ pub(crate) struct Tables<P> {
     pub(crate) srqs: Table<Srq>,
     /// Has room for every notice at once.
     pub(crate) notices: Ring<Notice>,
+    pub(crate) arrivals: netdev::Arrivals,
     pub(crate) run_soon: bool,
     pub(crate) epoch: Instant<Monotonic>,
     /// Nothing is due before this.
@@ -447,6 +448,7 @@ impl<P> Tables<P> {
             cqs: Table::new(MAX_QPS)?,
             srqs: Table::new(MAX_QPS)?,
             notices: Ring::new(3 * usize::from(MAX_QPS))?,
+            arrivals: netdev::Arrivals::new()?,
             run_soon: false,
             epoch: Instant::now(),
             alarm: NEVER,

@@ -56,6 +56,8 @@ pub struct Limits {
     pub is_vf: bool,
     /// The only Q_Key with which its `rdma_netdev` receives, if it cannot follow the broadcast group.
     pub netdev_qkey: Option<u32>,
+    /// Its `rdma_netdev` takes the software transmit timestamps of the packets that it is given.
+    pub netdev_timestamps: bool,
 }
 
 /// A counted reference to an HCA. Its removal waits until the last is dropped.
@@ -191,6 +193,7 @@ impl Device {
             segmentation,
             is_vf: self.has(sys::IBK_VIRTUAL_FUNCTION),
             netdev_qkey: (ops.driver_id == sys::RDMA_DRIVER_MLX5).then_some(0xb1b),
+            netdev_timestamps: ops.driver_id == sys::RDMA_DRIVER_MLX5,
         }
     }
 }

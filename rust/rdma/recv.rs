@@ -16,6 +16,10 @@ use kext::dma::Pool;
 const CHAIN: usize = 32;
 /// The room for [`Layout::head`].
 const HEAD: usize = 128;
+/// The room for [`Layout::spill`].
+pub const MAX_SPILL: usize = 4096;
+/// The most buffers that a ring gains at once, since their pages are cleared in the poll.
+const GROWTH: usize = 16;
 
 /// Where a ring's buffers are posted.
 pub enum Queue {
@@ -51,12 +55,14 @@ pub struct Layout {
     pub pages: usize,
     /// The size of each.
     pub page_size: usize,
+    /// Bytes after the pages, which land where those of all other buffers do and are never read.
+    pub spill: usize,
 }
 
 impl Layout {
     /// How many SGEs a buffer has.
     pub fn sges(&self) -> u32 {
-        (usize::from(self.head > 0) + self.pages) as u32
+        (usize::from(self.head > 0) + self.pages + usize::from(self.spill > 0)) as u32
     }
 }
 
@@ -64,6 +70,7 @@ impl Layout {
 struct Buffers<P: Pool> {
     pages: KVVec<P::Page>,
     heads: Arena<HEAD>,
+    spill: Arena<MAX_SPILL>,
     // After the pages, which keep their mappings only while it exists.
     pool: P,
 }
@@ -74,7 +81,8 @@ struct Buffers<P: Pool> {
 /// # Invariants
 ///
 /// The HCA may write to a buffer only if it is marked in `posted`, and `idle` lists the others,
-/// but for one that a [`Received`] has. No vector ever grows.
+/// but for one that a [`Received`] has. Only the first `posted.len()` buffers have pages, and no
+/// other is ever idle. No vector outgrows its capacity.
 pub struct RecvRing<P: Pool + 'static> {
     buffers: ManuallyDrop<KBox<Buffers<P>>>,
     posted: KVVec<bool>,
@@ -85,6 +93,12 @@ pub struct RecvRing<P: Pool + 'static> {
     layout: Layout,
     /// The bytes in a buffer's pages.
     room: usize,
+    /// The SGEs of a buffer.
+    row: usize,
+    /// So many idle buffers are worth a post.
+    batch: usize,
+    /// It should have so many buffers whatever the traffic.
+    reserved: usize,
     queue: Queue,
     device: *mut sys::ib_device,
     id: RingId,
@@ -96,29 +110,31 @@ pub struct RecvRing<P: Pool + 'static> {
 unsafe impl<P: Pool> Send for RecvRing<P> {}
 
 impl<P: Pool> RecvRing<P> {
-    /// Fills `depth` buffers and posts them. Their completions carry `tag`.
-    pub fn new(queue: Queue, mut pool: P, layout: Layout, depth: u16, tag: u16) -> Result<Self> {
+    /// A ring for up to `depth` buffers, whose completions carry `tag`. It has none until
+    /// [`Self::reserve`], and posts none until [`Self::refill`].
+    pub fn new(queue: Queue, pool: P, layout: Layout, depth: u16, tag: u16) -> Result<Self> {
         let (pd, size) = queue.describe();
         let (device, count) = (pd.device(), usize::from(depth));
         let fits = layout.head <= HEAD
+            && layout.spill <= MAX_SPILL
             && (1..=size.sges as usize).contains(&layout.pages)
             && layout.page_size == pool.page_size()
             && layout.sges() <= size.sges
-            && u32::from(depth) <= size.depth;
+            && count <= size.depth as usize;
         if !fits || pool.target().as_raw() != device.dma_target().as_raw() {
             return Err(EINVAL);
         }
-        let mut pages = KVVec::with_capacity(count * layout.pages, GFP_KERNEL)?;
-        for _ in 0..count * layout.pages {
-            pages.push(pool.take(true).ok_or(ENOMEM)?, GFP_KERNEL)?;
-        }
         let cells = if layout.head > 0 { count } else { 0 };
-        let heads = Arena::new(device, cells, sys::DMA_FROM_DEVICE)?;
-        let mut indices = 0..depth;
+        let buffers = Buffers {
+            pages: KVVec::with_capacity(count * layout.pages, GFP_KERNEL)?,
+            heads: Arena::new(device, cells, sys::DMA_FROM_DEVICE)?,
+            spill: Arena::new(device, usize::from(layout.spill > 0), sys::DMA_FROM_DEVICE)?,
+            pool,
+        };
         let (id, row) = (RingId::new(tag)?, layout.sges() as usize);
         let mut sges = KVVec::with_capacity(count * row, GFP_KERNEL)?;
         let mut requests = KVVec::with_capacity(count, GFP_KERNEL)?;
-        for (index, pages) in (0..depth).zip(pages.chunks_exact(layout.pages)) {
+        for index in 0..depth {
             let mut request = sys::ib_recv_wr {
                 num_sge: row as c_int,
                 ..Default::default()
@@ -129,45 +145,90 @@ impl<P: Pool> RecvRing<P> {
                 let (length, lkey) = (len as u32, pd.local_key());
                 sges.push_within_capacity(sys::ib_sge { addr, length, lkey })
             };
-            if let Some((_, address)) = heads.cell(index.into()) {
+            if let Some((_, address)) = buffers.heads.cell(index.into()) {
                 add(address, layout.head)?;
             }
-            for page in pages {
-                add(P::address(page), layout.page_size)?;
+            for _ in 0..layout.pages {
+                add(0, layout.page_size)?;
+            }
+            if let Some((_, address)) = buffers.spill.cell(0) {
+                add(address, layout.spill)?;
             }
         }
         for (index, request) in requests.iter_mut().enumerate() {
             request.sg_list = sges.as_mut_ptr().wrapping_add(index * row);
         }
-        let mut this = Self {
-            posted: kext::filled(count, || false)?,
-            idle: kext::filled(count, || indices.next().unwrap_or_default())?,
+        Ok(Self {
+            posted: KVVec::with_capacity(count, GFP_KERNEL)?,
+            idle: KVVec::with_capacity(count, GFP_KERNEL)?,
             requests,
             sges,
             id,
-            buffers: queue.enlist(KBox::new(Buffers { pages, heads, pool }, GFP_KERNEL)?)?,
+            buffers: queue.enlist(KBox::new(buffers, GFP_KERNEL)?)?,
             layout,
             room: layout.pages * layout.page_size,
+            row,
+            batch: 1,
+            reserved: 0,
             device: device.as_raw(),
             queue,
             flushed: false,
-        };
-        this.refill()?;
-        Ok(this)
+        })
     }
 
-    /// Posts the idle buffers once they are a sixteenth of the ring, so that posts stay chains.
+    /// Makes at least `count` buffers, or all of them. Those for which there is no memory now are
+    /// tried again as traffic passes.
+    pub fn reserve(&mut self, count: usize, may_sleep: bool) -> Result {
+        self.reserved = self.reserved.max(count).min(self.requests.len());
+        (self.posted.len()..self.reserved)
+            .try_for_each(|_| self.add_buffer(may_sleep).ok_or(ENOMEM))
+    }
+
+    /// The most bytes that a message can have after its head, and be kept whole.
+    pub fn room(&self) -> usize {
+        self.room
+    }
+
+    /// Gives pages to one more buffer, unless all have them or there is no memory.
+    fn add_buffer(&mut self, may_sleep: bool) -> Option<()> {
+        let (index, buffers) = (self.posted.len(), &mut **self.buffers);
+        let first = index * self.row + usize::from(self.layout.head > 0);
+        let sges = self.sges.get_mut(first..first + self.layout.pages)?;
+        // An attempt that failed may have left some.
+        buffers.pages.truncate(index * self.layout.pages);
+        for sge in sges {
+            let page = buffers.pool.take(may_sleep)?;
+            sge.addr = P::address(&page);
+            buffers.pages.push_within_capacity(page).ok()?;
+        }
+        self.posted.push_within_capacity(false).ok()?;
+        self.batch = (self.requests.len() / 16).min(self.posted.len() / 4).max(1);
+        self.retire(index as u16);
+        Some(())
+    }
+
+    /// Posts the idle buffers once they are a sixteenth of the deepest ring, or a quarter of this one,
+    /// so that posts stay chains. A ring that is short of its full depth grows if it has run low.
     #[inline]
     pub fn top_up(&mut self) -> Result {
-        if self.idle.len().wrapping_mul(16) < self.posted.len() {
+        if self.idle.len() < self.batch {
             return Ok(());
+        }
+        self.grow_and_refill()
+    }
+
+    #[inline(never)]
+    fn grow_and_refill(&mut self) -> Result {
+        let count = self.posted.len();
+        if self.idle.len() >= CHAIN.min(count / 2) || count < self.reserved {
+            // Without memory it stays as it is.
+            let _ = (0..GROWTH).try_for_each(|_| self.add_buffer(false));
         }
         self.refill()
     }
 
     /// Posts every idle buffer. After an error the rest stay idle, for the next call.
-    #[inline(never)]
-    fn refill(&mut self) -> Result {
+    pub fn refill(&mut self) -> Result {
         while !self.idle.is_empty() && !self.flushed {
             self.post_chain()?;
         }
@@ -366,11 +427,16 @@ impl<P: Pool> Received<'_, P> {
         } = self.contents;
         let len = Some(left.min(self.page_size())).filter(|&len| len > 0)?;
         let buffers = &mut **self.ring.buffers;
-        // If the buffers have heads, each one up to this has an SGE more than it has pages.
-        let heads = (usize::from(index) + 1) * usize::from(self.ring.layout.head > 0);
-        let sge = self.ring.sges.get_mut(place.wrapping_add(heads))?;
+        // Each earlier buffer has its pages and its other SGEs, and this one may start with a head.
+        let others =
+            usize::from(index).wrapping_mul(self.ring.row.wrapping_sub(self.ring.layout.pages));
+        let head = usize::from(self.ring.layout.head > 0);
+        let entry = self
+            .ring
+            .sges
+            .get_mut(place.wrapping_add(others).wrapping_add(head))?;
         let (slot, fresh) = (buffers.pages.get_mut(place)?, buffers.pool.take(false)?);
-        sge.addr = P::address(&fresh);
+        entry.addr = P::address(&fresh);
         (self.contents.place, self.contents.left) = (place + 1, left - len);
         Some((core::mem::replace(slot, fresh), len as u32))
     }

@@ -358,12 +358,21 @@ impl<S: Source> SendRing<S> {
 
         let (buffers, chain) = (&**self.buffers, &mut self.chain);
         let slot = buffers.slots.get(index)?;
-        let row = buffers.sges.get(index * buffers.row..)?;
+        let row = buffers.sges.get(index.wrapping_mul(buffers.row)..)?;
         for sge in row.get(..slot.sges)? {
-            let from = part.bytes.start.max(sge.offset);
-            let until = part.bytes.end.min(sge.offset + sge.len);
+            let end = sge.offset.wrapping_add(sge.len);
+            if end <= part.bytes.start {
+                continue;
+            }
+            let (from, until) = (part.bytes.start.max(sge.offset), part.bytes.end.min(end));
             if from < until {
-                chain.add_sge(sge.address + u64::from(from - sge.offset), until - from)?;
+                chain.add_sge(
+                    sge.address.wrapping_add((from - sge.offset).into()),
+                    until - from,
+                )?;
+            }
+            if end >= part.bytes.end {
+                break;
             }
         }
         let offloaded = !matches!(part.offload, Offload::None);

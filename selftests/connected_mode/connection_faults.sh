@@ -19,7 +19,33 @@ receive_memory_waits_for_the_first_connection()
 
 	posted=$(fabric_counter h2 recv_wrs)
 	"$TRAFFIC" udp h1 h2 "${NET4}2" 60000 1
-	expect "$(fabric_counter h2 recv_wrs) - $posted >= 128" "buffers posted for the connection"
+	expect "$(fabric_counter h2 recv_wrs) - $posted >= 32" "buffers posted for the connection"
+}
+
+# Prints how many receives h2 has posted that no packet has used.
+waiting_buffers()
+{
+	echo $(($(fabric_counter h2 recv_wrs) - $(fabric_counter h2 rc_received) - $(fabric_counter h2 ud_received)))
+}
+
+has_buffers() { (($(waiting_buffers) >= $1)); }
+
+# The burst is longer than the queue, and comes while nothing is polled.
+receive_memory_grows_with_a_burst()
+{
+	local buffers packets naks
+
+	pings_at 4 h1 h2 60000
+	buffers=$(waiting_buffers) packets=$(link_get h2 statistics/rx_packets)
+	naks=$(fabric_counter h2 rnr_naks_sent)
+	defer fault_clear h2
+	fault_silence h2 rc
+	"$TRAFFIC" flood h1 "${NET4}2" 100 120
+	wait_for hca_count_reaches h2 rnr_naks_sent $((naks + 1))
+	fault_clear h2
+	wait_for has_received h2 $((packets + 120))
+	ours_only
+	wait_for has_buffers $((buffers + 8))
 }
 
 connected_receive_uses_gro()
@@ -81,7 +107,9 @@ survives_an_empty_queue()
 	hca_count_is "$2" cm_reqs_received "$requests"
 }
 
-add_cases receive_memory_waits_for_the_first_connection connected_receive_uses_gro
+add_cases receive_memory_waits_for_the_first_connection
+on_softib add_cases receive_memory_grows_with_a_burst
+add_cases connected_receive_uses_gro
 # At the CM's default of 655 ms between tries, five seconds would see eight NAKs.
 on_softib add_case empty_queue_ours_to_ours survives_an_empty_queue h1 h2 20 5
 on_softib add_case empty_queue_ib_ipoib_to_ours survives_an_empty_queue h3 h1 20 5

@@ -35,14 +35,15 @@ queue_packets()
 		'$0 ~ parent { getline; print $4 }'
 }
 
-# queues_used COMMAND...: prints the queues of h1 that took at least 100 packets meanwhile.
+# queues_used COMMAND...: prints the queues of h1 that took at least 30 packets meanwhile, which
+# is one flow of in_order. Flows are hashed, so a queue may get few of them.
 queues_used()
 {
 	local before=("$(queue_packets h1 0)" "$(queue_packets h1 1)") queue used=()
 
 	"$@" >&2
 	for queue in 0 1; do
-		(($(queue_packets h1 $queue) < before[queue] + 100)) || used+=("$queue")
+		(($(queue_packets h1 "$queue") < before[queue] + 30)) || used+=("$queue")
 	done
 	echo "${used[*]}"
 }
@@ -245,7 +246,7 @@ changes_under_traffic()
 		set_channels h1 1
 		healthy h1 h2
 	done
-	stop $transfer
+	stop "$transfer"
 }
 
 # failed_change_keeps_the_old_count VERB NTH

@@ -53,6 +53,36 @@ runts_do_not_use_up_the_ring()
 	pings_at 4 h2 h1 2044
 }
 
+# Prints how many receives h1 has posted that no packet has used.
+waiting_buffers()
+{
+	awk '$1 == "recv_wrs" { n += $2 } $1 ~ /^(ud|mads)_received$/ { n -= $2 } END { print n }' \
+		"$FABRIC_DEBUG/h1/counters"
+}
+
+has_buffers() { (($(waiting_buffers) >= $1)); }
+
+# A restart discards the old ring's buffers, so the count rises by those of the new ring, less the
+# few that wait to be posted again.
+ring_is_whole_after_a_restart_under_traffic()
+{
+	local flood before
+
+	know_peer h2 "${NET4}1" "$(link_get h1 address)"
+	spawn "$TRAFFIC" flood h2 "${NET4}1" 100 0
+	flood=$!
+	defer kill -CONT "$flood"
+	for _ in {1..5}; do
+		on h1 ip link set ib0 down
+		before=$(waiting_buffers)
+		on h1 ip link set ib0 up
+		wait_for has_received h1 $(($(link_get h1 statistics/rx_packets) + 20))
+		kill -STOP "$flood"
+		PATIENCE=10 wait_for has_buffers $((before + 241))
+		kill -CONT "$flood"
+	done
+}
+
 backlog_of_an_unresolved_peer_is_bounded()
 {
 	local nobody=00:00:00:42:fe:80:00:00:00:00:00:00:02:00:00:00:00:00:00:99
@@ -87,6 +117,7 @@ add_cases statistics_start_with_those_of_ib_ipoib
 add_case empty_packet dropped rx_runt receives -
 add_case runt dropped rx_runt receives 080000
 add_case oversize_packet dropped rx_oversize receives 08000000 2049
+add_case packet_longer_than_a_buffer dropped rx_oversize receives 08000000 4096
 add_cases unknown_type_received runts_do_not_use_up_the_ring
 add_case unknown_type_sent dropped tx_unknown_type "$TRAFFIC" frame h1 0x88b5 \
 	00:ff:ff:ff:ff:12:40:1b:ff:ff:00:00:00:00:00:00:ff:ff:ff:ff
@@ -94,4 +125,5 @@ add_cases backlog_of_an_unresolved_peer_is_bounded
 add_case request_without_private_data malformed_request 0 0
 add_case request_with_no_room_for_a_packet malformed_request 0x42 4
 add_cases request_that_is_never_confirmed
+on_softib add_cases ring_is_whole_after_a_restart_under_traffic
 run_cases "$@"

@@ -88,13 +88,19 @@ connections_run_beside_it()
 
 	link_is h1 mtu 65520
 	for peer in h2 h3; do
-		wait_for connected_both_ways h1 $peer
-		counted h1 tx_connected carries h1 $peer
-		counted h1 rx_connected carries $peer h1
+		wait_for connected_both_ways h1 "$peer"
+		counted h1 tx_connected carries h1 "$peer"
+		counted h1 rx_connected carries "$peer" h1
 	done
 	# ARP is always a datagram.
 	on h1 ip neigh flush dev ib0
 	by_provider h1 reaches h1 h2
+}
+
+send_is_timestamped_once()
+{
+	reaches h1 h3
+	"$TRAFFIC" stamp h1 h3 "${NET4}3"
 }
 
 oversize_datagram_is_refused()
@@ -198,6 +204,15 @@ child_has_it_too()
 	wait_for pings h1 10.1.0.3 -s 4000 -M "do"
 	wait_for child_connects
 	healthy h1 h2
+}
+
+# mlx5 counts a child's packet under the parent's channel that it came on.
+child_receives_on_every_channel()
+{
+	connectx_only
+	child_add blue 0x8001 1 h1 h3
+	reaches_on 1 h3 h1
+	"$TRAFFIC" flows h3 h1 10.1.0.1 100 32 10
 }
 
 child_connects()
@@ -339,13 +354,14 @@ add_cases is_chosen_where_the_hca_offers_it released_reports_stay
 add_case enhanced_to_enhanced by_provider h1 carries h1 h2
 add_case enhanced_to_verbs by_provider h1 carries h1 h3
 add_case verbs_to_enhanced by_provider h1 carries h3 h1
-add_cases each_packet_is_counted_once
+add_cases each_packet_is_counted_once send_is_timestamped_once
 add_case connections_run_beside_it in_connected_mode connections_run_beside_it
 add_case oversize_datagram_is_refused in_connected_mode oversize_datagram_is_refused
 add_cases packets_that_waited_outlast_a_full_queue flows_keep_their_order
 on_softib add_cases batch_rings_one_doorbell batch_that_ends_elsewhere_is_sent \
 	stalled_provider_is_restarted failed_open_of_the_provider_is_an_error
-add_cases child_has_it_too child_in_another_namespace_uses_verbs child_says_that_it_needs_its_parent \
+add_cases child_has_it_too child_receives_on_every_channel
+add_cases child_in_another_namespace_uses_verbs child_says_that_it_needs_its_parent \
 	foreign_qkey_gets_a_hint child_follows_its_key_to_another_index moved_peer_is_found \
 	mlx5_keeps_its_settings mlx5_offloads_are_used mlx5_spreads_received_flows \
 	mlx5_takes_hardware_timestamps parameter_chooses_plain_verbs beside_ib_ipoib

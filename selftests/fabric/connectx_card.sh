@@ -94,7 +94,10 @@ child_is_steered_by_its_own_qp()
 {
 	defer sm_reload
 	sm_reload "$PARTITIONS" 'Blue=0x0001, ipoib: ALL=full;'
-	child_add blue 0x8001 1 h1 h3
+	# With the queues that ib_ipoib asks for, mlx5 gives a child fewer channels than its parent, and
+	# crashes on a packet that comes by one of the others.
+	net_add h1 blue 1 "link ib0 numtxqueues 64 type ipoib pkey 0x8001"
+	child_add blue 0x8001 1 h3
 	wait_for running blue h1 h3
 	rises h1 steered reaches_on 1 h3 h1
 	expect "$(net_get h1 blue statistics/rx_packets) > 0" "packets on the child"

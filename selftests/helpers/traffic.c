@@ -33,7 +33,7 @@
 	"usage: traffic tcp FROM TO ADDRESS BYTES        checksummed; 0: until SIGTERM\n" \
 	"       traffic sendfile FROM TO ADDRESS BYTES   the same from a file\n" \
 	"       traffic gso FROM TO ADDRESS SIZE COUNT   as udp, in one send; the last is short\n" \
-	"       traffic stamp FROM TO ADDRESS            gets a software transmit timestamp\n" \
+	"       traffic stamp FROM TO ADDRESS            gets one software transmit timestamp\n" \
 	"       traffic udp FROM TO ADDRESS SIZE COUNT   each sent once, all must arrive\n" \
 	"       traffic sizes FROM TO ADDRESS FIRST LAST one datagram of each size\n" \
 	"       traffic reach FROM TO ADDRESS SIZE       repeated until one arrives\n" \
@@ -50,6 +50,8 @@
 #define FLOOD_BURST 16
 #define MAX_FLOWS 64
 #define BLOCK_WORDS 8192
+/* A write of TCP is long enough to fill a packet of BIG TCP. */
+#define WRITE_WORDS (2 * BLOCK_WORDS)
 
 #define must(call) ({ long ret_ = (call); if (ret_ < 0) err(1, "%s", #call); ret_; })
 
@@ -216,7 +218,7 @@ static void *drain(void *argument)
 static void send_stream(char **args, int file)
 {
 	union address address = parse_address(args[2]);
-	uint64_t total = number(args[3], UINT64_MAX), block[BLOCK_WORDS];
+	uint64_t total = number(args[3], UINT64_MAX), block[WRITE_WORDS];
 	int listener = receiver(args[1], &address, SOCK_STREAM);
 	struct stream out = { .fd = socket_in(args[0], address.any.sa_family, SOCK_STREAM) };
 	struct stream in = {};
@@ -360,6 +362,8 @@ static void stamp(char **args)
 	memcpy(&stamped, CMSG_DATA(control), sizeof(stamped));
 	if (nanoseconds(stamped) < nanoseconds(before) || nanoseconds(stamped) > nanoseconds(after))
 		errx(1, "the timestamp is not between the send and the arrival");
+	if (must(poll(&out, 1, 0)))
+		errx(1, "a second timestamp came");
 }
 
 static void hardware_stamp(char **args)

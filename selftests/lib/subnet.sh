@@ -86,7 +86,7 @@ driver_unload()
 
 	for driver; do
 		[[ -d /sys/module/$driver ]] || continue
-		[[ $driver != ib_ipoib || -d /sys/module/ipoib_rs ]] || _close_connections
+		[[ $driver != ib_ipoib || -d /sys/module/ipoib_rs ]] || close_connections
 		rmmod "$driver" || return
 	done
 }
@@ -94,7 +94,7 @@ driver_unload()
 # ib_ipoib can free a CQ before the RC QPs that use it, which is a kernel
 # warning. So it must have no connection when it is unloaded. While our driver
 # is loaded too, that is up to the test.
-_close_connections()
+close_connections()
 {
 	local link hca
 

@@ -105,6 +105,7 @@ group_parameters_come_from_the_broadcast_group()
 	wait_for link_is h1 mtu 4092
 	wait_for link_is h2 mtu 4092
 	reaches h1 h2
+	pings_at 4 h1 h2 4092 -M "do"
 	subscribe h1 239.0.0.11
 	wait_for member h1 11 "$FULL_MEMBER"
 	record=$(sa MCMR --mgid ff12:401b:ffff::f00:b | tr -d '.\t')

@@ -90,6 +90,8 @@ fn general(page: &mut [u8], card: &Card) {
             num_of_uars_per_page: 1,
             cq_moderation: 1,
             cq_period_mode_modify: 1,
+            // mlx5 then keeps one of a network device's transmit queues back from its channels.
+            ts_cqe_to_dest_cqn: 1,
             device_frequency_mhz: 1_000,
             device_frequency_khz: 1_000_000,
         }

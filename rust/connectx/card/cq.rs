@@ -171,7 +171,10 @@ impl Card {
         );
         // A change of the timer's mode alone has no effect here.
         let chosen = &bytes!(input, modify_cq_in.modify_field_select_resize_field_select);
-        if chosen.last().is_some_and(|fields| fields & PERIOD_AND_COUNT == 0) {
+        if chosen
+            .last()
+            .is_some_and(|fields| fields & PERIOD_AND_COUNT == 0)
+        {
             return Ok(());
         }
         let (count, period) = moderation(&bytes!(input, modify_cq_in.cq_context));

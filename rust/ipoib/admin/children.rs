@@ -16,25 +16,26 @@ use kext::netdev::Room;
 use net::{Device, Ref, Rtnl, UnregisteredDevice};
 use proto::address::PKey;
 
-/// The largest private area and the most receive queues that any HCA's own data path has asked for.
-/// rtnetlink allocates a child before it says who the parent is.
-static LARGEST: [Atomic<u32>; 2] = [Atomic::new(0), Atomic::new(0)];
+/// The largest private area, and the most transmit and receive queues, that any HCA's own data path
+/// has asked for. rtnetlink allocates a child before it says who the parent is.
+static LARGEST: [Atomic<u32>; 3] = [const { Atomic::new(0) }; 3];
 
 /// Lets later children use an HCA's own data path that needs `room`.
 pub(crate) fn make_room_for(_: &Rtnl, room: Room) {
-    for (largest, needed) in LARGEST.iter().zip([room.private, room.rx_queues]) {
+    let needs = [room.private, room.tx_queues, room.rx_queues];
+    for (largest, needed) in LARGEST.iter().zip(needs) {
         largest.store(largest.load(Relaxed).max(needed), Relaxed);
     }
 }
 
-/// The room that suits a child of any port. It needs a queue for each that its parent receives on.
+/// The room that suits a child of any port.
 pub(super) fn room() -> Room {
-    let [private, queues] = LARGEST.each_ref().map(|largest| largest.load(Relaxed));
-    let queues = queues.max(port::plain_room().rx_queues);
+    let [private, tx_queues, rx_queues] = LARGEST.each_ref().map(|largest| largest.load(Relaxed));
+    let plain = port::plain_room();
     Room {
         private,
-        tx_queues: queues,
-        rx_queues: queues,
+        tx_queues: tx_queues.max(plain.tx_queues),
+        rx_queues: rx_queues.max(plain.rx_queues),
     }
 }
 

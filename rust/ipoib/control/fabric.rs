@@ -149,14 +149,16 @@ impl Fabric {
         }
     }
 
-    /// Gives the data path the parameters of the broadcast group.
-    fn adopt(&mut self, pass: &mut Pass<'_>, broadcast: &Record) {
+    /// Gives the data path the parameters of the broadcast group. A failure restarts the queues.
+    fn adopt(&mut self, pass: &mut Pass<'_>, broadcast: &Record) -> Result {
         let port = pass.port;
         let mtu = broadcast
             .mtu()
             .unwrap_or(0)
             .saturating_sub(HEADER_LEN as u32);
         self.local.mtu = mtu.min(port.receive_mtu);
+        pass.datapath
+            .fill_datagram_queue(self.local.mtu, pass.config.rings.rx)?;
         let params = BroadcastParams {
             pkey: self.local.broadcast.partition(),
             qkey: broadcast.qkey(),
@@ -180,6 +182,7 @@ impl Fabric {
             );
         }
         pass.datapath.set_broadcast(params, self.local);
+        Ok(())
     }
 
     /// Lets the datagram rings send markers. After a failure, the next pass tries again.
@@ -217,8 +220,8 @@ impl Fabric {
         if joined || sweep {
             self.moves.refresh(pass, &self.peers);
         }
-        if joined {
-            self.adopt(pass, &broadcast);
+        if joined && self.adopt(pass, &broadcast).is_err() {
+            return false;
         }
         self.refuse_unconnected(pass);
         let class = broadcast.traffic_class();

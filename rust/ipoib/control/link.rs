@@ -228,6 +228,10 @@ impl LinkControl {
             "the HCA is not completing sends"
         } else if faults.contains(Fault::PostRefused) {
             "the HCA refused a work request"
+        } else if faults.contains(Fault::NoBuffers) {
+            "cannot post receive buffers"
+        } else if faults.contains(Fault::SmallBuffers) {
+            "the broadcast group's MTU has grown"
         } else if faults.contains(Fault::QpError)
             || (faults.contains(Fault::SendFailed) && pass.datapath.resume_sending().is_err())
         {

@@ -19,10 +19,24 @@ use net::{
 };
 use rdma::{ah::Hold, send::Recipient};
 
+/// The most datagrams for one doorbell. hfi1 does not ring when it stops a queue, and wakes the queue
+/// only once half of `txqueuelen` has been sent, so a longer batch could wait for itself.
+const MAX_BATCH: u32 = 8;
+
+/// Takes the software transmit timestamp, unless the provider will.
+#[inline(always)]
+pub(super) fn timestamp(path: &DataPath, queue: &Queue, skb: &mut Skb) {
+    if !path.port.limits.netdev_timestamps {
+        skb.timestamp(queue.netdev());
+    }
+}
+
 pub(super) struct EnhancedSender {
     /// The datagram that is held back, and the queue pair that it goes to.
     held: Option<(Skb, u32)>,
     held_ah: Hold,
+    /// How many datagrams the provider has been given since one that came without `more`.
+    batched: u32,
 }
 
 impl EnhancedSender {
@@ -30,6 +44,7 @@ impl EnhancedSender {
         Self {
             held: None,
             held_ah,
+            batched: 0,
         }
     }
 
@@ -46,8 +61,13 @@ impl EnhancedSender {
             Err(Idle::Stopped) => return,
             other => other.ok(),
         };
+        let most = MAX_BATCH.min(queue.netdev().queue_length() / 2);
+        let more = more && self.batched + 1 < most;
+        self.batched = if more { self.batched + 1 } else { 0 };
         let sent = match (running, self.held.take(), self.held_ah.get()) {
-            (Some(running), Some((skb, qpn)), Some(ah)) => running.send(skb, WIRE_START, (ah, qpn), more),
+            (Some(running), Some((skb, qpn)), Some(ah)) => {
+                running.send(skb, WIRE_START, (ah, qpn), more)
+            }
             _ => false,
         };
         if !sent {
@@ -68,7 +88,7 @@ impl EnhancedSender {
     ) -> Result<Outcome, Counter> {
         let provider = queue.netdev().provider().ok_or(Counter::TxLinkDown)?;
         if self.held.is_some() {
-            // If this one fills the queue, the provider rings the doorbell by itself.
+            // If this one fills the queue, the new one ends the batch when the queue runs again.
             self.send_held(path, provider, queue, true);
         }
         let running = match provider.running(queue) {
@@ -76,12 +96,13 @@ impl EnhancedSender {
             Err(Idle::Gone) => return Err(Counter::TxLinkDown),
             _ => return Ok(Outcome::NoRoom(skb)),
         };
-        skb.timestamp(queue.netdev());
+        timestamp(path, queue, &mut skb);
         if more {
             self.held = Some((skb, to.qpn));
             self.held_ah.set(Some(to.ah));
             return Ok(Outcome::Taken);
         }
+        self.batched = 0;
         let sent = running.send(skb, WIRE_START, (to.ah.lend(), to.qpn), false);
         sent.then_some(Outcome::Taken).ok_or(Counter::TxFailed)
     }

@@ -13,13 +13,13 @@ use super::{
     tag,
     tx::Datagrams,
     ud::UdSender,
-    BroadcastParams, ConnectionId, ConnectionRoute, DataPath, Handle, LidSet, LocalAddress,
+    BroadcastParams, ConnectionId, ConnectionRoute, DataPath, Fault, Handle, LidSet, LocalAddress,
     MissPolicy, NextHop, Report, Tx, TxConnection, UnknownSender,
 };
 use crate::counters::Counter;
 use core::mem::{replace, swap, take};
 use kernel::{prelude::*, rbtree::RBTreeNode, sync::Arc};
-use net::{ethtool::Rings, napi::Napi, skb::List};
+use net::{ethtool::Rings, napi::Napi, pool::Pool, skb::List};
 use proto::{
     address::{Destination, Gid, Lid},
     text::Mode,
@@ -28,7 +28,7 @@ use rdma::{
     ah::{Ah, Handles},
     cq::{Cq, Poller},
     qp::{self, Qp, Srq},
-    recv::Queue,
+    recv::{Queue, RecvRing},
     Pd,
 };
 
@@ -150,7 +150,7 @@ impl Handle<'_> {
             let mut rx = Rx::new(self.path)?;
             rx.datagram_poller = Some(Poller::new(&one.cq, napi.waker())?);
             if channel == 0 {
-                rx.datagrams = Some(DatagramReceiver::new(self.path, &qps, rings.rx, &routes)?);
+                rx.datagrams = Some(DatagramReceiver::new(&qps, &routes)?);
             }
             *self.channel(channel).rx.lock() = Some(rx);
         }
@@ -197,6 +197,52 @@ impl Handle<'_> {
         let qps = self.qps.lock();
         qp::Attachment::new(&qps.first().ok_or(ENODEV)?.qp, gid.to_bytes(), lid)
             .map(Attachment::Verbs)
+    }
+
+    /// Posts `depth` buffers for datagrams of `mtu` bytes, unless it has been done since the start.
+    /// Buffers cannot be taken back from a running queue pair, so ones that are too small are a fault.
+    pub(crate) fn fill_datagram_queue(self, mtu: u32, depth: u32) -> Result {
+        let Some(qp) = self.qps.lock().first().map(|one| one.qp.clone()) else {
+            return Ok(());
+        };
+        let fault = match self.receiver(|it| it.ring.as_ref().map(RecvRing::room)) {
+            Some(None) if self.add_datagram_ring(qp, mtu, depth).is_err() => Fault::NoBuffers,
+            Some(Some(room)) if room <= mtu as usize => Fault::SmallBuffers,
+            _ => return Ok(()),
+        };
+        self.post(fault);
+        Err(ENOBUFS)
+    }
+
+    fn add_datagram_ring(self, qp: Arc<Qp>, mtu: u32, depth: u32) -> Result {
+        let (layout, sizes) = (
+            self.port.datagram_layout(mtu),
+            (rx::FEWEST_DATAGRAMS, depth),
+        );
+        let mut ring = rx::ring(
+            self.path,
+            Queue::Own(qp),
+            layout,
+            sizes,
+            tag::DATAGRAM_RECEIVE,
+        )?;
+        // A ring that is short of memory now gets the rest later.
+        let _ = ring.reserve(depth as usize, true);
+        // Datagrams may be arriving already, so the poll must know of the ring before it is posted.
+        let mut ring = Some(ring);
+        let post = |receiver: &mut DatagramReceiver| {
+            swap(&mut receiver.ring, &mut ring);
+            receiver.ring.as_mut().map(RecvRing::refill)
+        };
+        self.receiver(post).flatten().unwrap_or(Ok(()))
+    }
+
+    /// Posts a ring for connections, before any can send to it.
+    fn connected_ring(self, queue: Queue, sizes: (usize, u32)) -> Result<RecvRing<Pool>> {
+        let layout = self.port.connected_layout();
+        let mut ring = rx::ring(self.path, queue, layout, sizes, tag::CONNECTED_RECEIVE)?;
+        ring.refill()?;
+        Ok(ring)
     }
 
     /// Lets packets pass, now that the broadcast group has been joined.
@@ -274,18 +320,13 @@ impl Handle<'_> {
 
     /// Drops a route and its packets.
     pub(crate) fn remove_route(self, key: Destination) {
-        self.routes(|routes| routes.remove(self.path, &key, false));
+        self.routes(|routes| routes.remove(self.path, &key));
     }
 
     /// Returns whether a route has had a packet since the last call. If not, `remove` removes it.
     pub(crate) fn age_route(self, key: Destination, remove: bool) -> bool {
-        let age = |routes: &Routes| {
-            if remove {
-                routes.remove(self.path, &key, true);
-            }
-            routes.take_used(&key)
-        };
-        self.routes(age).unwrap_or(false)
+        self.routes(|routes| routes.age(self.path, &key, remove))
+            .unwrap_or(false)
     }
 
     /// Frees the removed routes that no transmit can still see, and returns whether others are left.
@@ -403,16 +444,11 @@ impl Handle<'_> {
         (!connection.is_dead()).then(|| connection.ring.inspect())
     }
 
-    /// Posts `depth` buffers on the queue that a channel's incoming connections share.
+    /// Gives buffers to the queue that a channel's incoming connections share. Traffic adds more, up
+    /// to `depth`.
     pub(crate) fn fill_shared_queue(self, channel: usize, srq: &Arc<Srq>, depth: u32) -> Result {
-        let (queue, layout) = (Queue::Shared(srq.clone()), self.port.connected_layout());
-        let mut ring = Some(rx::ring(
-            self.path,
-            queue,
-            layout,
-            depth,
-            tag::CONNECTED_RECEIVE,
-        )?);
+        let sizes = (rx::FIRST_SHARED, depth);
+        let mut ring = Some(self.connected_ring(Queue::Shared(srq.clone()), sizes)?);
         self.rx(channel, |rx| rx.connected.shared = ring.take());
         Ok(())
     }
@@ -424,14 +460,14 @@ impl Handle<'_> {
         qp: &Arc<Qp>,
         own_depth: Option<u32>,
     ) -> Result {
-        let (queue, layout) = (Queue::Own(qp.clone()), self.port.connected_layout());
-        let own = |depth| rx::ring(self.path, queue, layout, depth, tag::CONNECTED_RECEIVE);
+        let own = |depth| self.connected_ring(Queue::Own(qp.clone()), (depth as usize, depth));
         let connection = RxConnection {
             ring: own_depth.map(own).transpose()?,
             events: RxConnectionEvents::default(),
         };
         let mut node = Some(RBTreeNode::new(qp.id(), connection, GFP_KERNEL)?);
         drop(self.rx(channel, |rx| rx.connected.connections.insert(node.take()?)));
+        self.rx(channel, |rx| rx.connected.fit_shared_queue());
         Ok(())
     }
 

@@ -53,7 +53,7 @@ impl DatagramQp {
         };
         let receive = Size {
             depth: max_rings.rx,
-            sges: port.datagram_layout().sges(),
+            sges: port.datagram_sges(),
         };
         let mut kind = Kind::IpDatagram(receive);
         if path.enhanced {

@@ -3,6 +3,7 @@
 //! A channel's NAPI poll: it receives packets, and hands send completions to the transmit path.
 
 mod batch;
+mod merge;
 
 use super::{
     lids::Lids, ops::RxConnectionEvents, qps::DatagramQp, routes::Routes, tag, DataPath, Fault,
@@ -10,6 +11,7 @@ use super::{
 };
 use batch::Batch;
 use kernel::{prelude::*, rbtree::RBTree, sync::Arc};
+use merge::Merger;
 use net::{
     napi::Poll,
     pool::{CopyPool, Pool},
@@ -24,17 +26,25 @@ use rdma::{
 const ROUNDS: usize = 8;
 /// The bytes of returned pages that a pool keeps, about what a busy TCP socket holds.
 const SPARE_BYTES: u32 = 4 << 20;
-/// A ring of buffers, with a page pool of its own.
+/// The buffers that a shared receive queue starts with: 2 MiB. A sender that finds it empty waits and
+/// tries again, so nothing is lost while it grows.
+pub(super) const FIRST_SHARED: usize = 32;
+/// The fewest buffers with which datagrams are received while memory is short.
+pub(super) const FEWEST_DATAGRAMS: usize = 16;
+
+/// A ring with a page pool of its own and `first` buffers, which are not posted yet.
 pub(super) fn ring(
     path: &DataPath,
     queue: Queue,
     layout: Layout,
-    depth: u32,
+    (first, depth): (usize, u32),
     tag: u16,
 ) -> Result<RecvRing<Pool>> {
     let target = path.port.verbs.device().dma_target();
     let pool = Pool::new(target, layout.page_size, SPARE_BYTES)?;
-    RecvRing::new(queue, pool, layout, depth.try_into()?, tag)
+    let mut ring = RecvRing::new(queue, pool, layout, depth.try_into()?, tag)?;
+    ring.reserve(first, true)?;
+    Ok(ring)
 }
 
 /// Who we are on the fabric.
@@ -64,21 +74,16 @@ pub(super) struct Connected {
 pub(super) struct DatagramReceiver {
     pub(super) local: Option<LocalAddress>,
     pub(super) lids: Lids,
-    ring: RecvRing<Pool>,
+    /// There once the broadcast group has said how large its buffers must be.
+    pub(super) ring: Option<RecvRing<Pool>>,
     /// The numbers of all our datagram queue pairs.
     own_qpns: KVec<u32>,
     routes: Arc<Routes>,
 }
 
 impl DatagramReceiver {
-    /// Posts `depth` buffers on the first of the running queue pairs.
-    pub(super) fn new(
-        path: &DataPath,
-        qps: &[DatagramQp],
-        depth: u32,
-        routes: &Arc<Routes>,
-    ) -> Result<Self> {
-        let queue = Queue::Own(qps.first().ok_or(ENODEV)?.qp.clone());
+    /// One that has no buffers yet.
+    pub(super) fn new(qps: &[DatagramQp], routes: &Arc<Routes>) -> Result<Self> {
         let mut own_qpns = KVec::with_capacity(qps.len(), GFP_KERNEL)?;
         for one in qps {
             own_qpns.push(one.qp.number(), GFP_KERNEL)?;
@@ -86,13 +91,7 @@ impl DatagramReceiver {
         Ok(Self {
             local: None,
             lids: Lids::new()?,
-            ring: ring(
-                path,
-                queue,
-                path.port.datagram_layout(),
-                depth,
-                tag::DATAGRAM_RECEIVE,
-            )?,
+            ring: None,
             own_qpns,
             routes: routes.clone(),
         })
@@ -105,6 +104,7 @@ pub(super) struct Rx {
     /// Only channel 0 can have this.
     pub(super) datagrams: Option<DatagramReceiver>,
     copies: CopyPool,
+    merger: Merger,
     pub(super) connected: Connected,
     /// There if the channel has a datagram queue pair.
     pub(super) datagram_poller: Option<Poller>,
@@ -119,6 +119,7 @@ impl Rx {
             polls: 0,
             datagrams: None,
             copies: CopyPool::new(SPARE_BYTES)?,
+            merger: Merger::default(),
             connected: Connected {
                 connections: RBTree::new(),
                 shared: None,
@@ -136,7 +137,7 @@ impl Rx {
             self.distrust();
         }
         let budget = poll.budget();
-        let mut batch = Batch::new(path, poll, &mut self.copies);
+        let mut batch = Batch::new(path, poll, &mut self.copies, &mut self.merger);
         let mut more = true;
         for _ in 0..ROUNDS {
             if !more || batch.work >= budget {
@@ -169,11 +170,8 @@ impl Rx {
             if let Some(shared) = &mut self.connected.shared {
                 let _ = shared.top_up();
             }
-            if self
-                .datagrams
-                .as_mut()
-                .is_some_and(|it| it.ring.top_up().is_err())
-            {
+            let ring = self.datagrams.as_mut().and_then(|it| it.ring.as_mut());
+            if ring.is_some_and(|ring| ring.top_up().is_err()) {
                 path.post(Fault::PostRefused);
             }
         }
@@ -209,6 +207,16 @@ impl Rx {
 }
 
 impl Connected {
+    /// A message holds its buffer from its first packet on, and one from a peer that dies never ends.
+    /// So the shared queue has a buffer for each connection, besides those that traffic asks for.
+    pub(super) fn fit_shared_queue(&mut self) {
+        if let Some(shared) = &mut self.shared {
+            // What fails here is tried again by later polls.
+            let _ = shared.reserve(FIRST_SHARED + self.connections.iter().count(), false);
+            let _ = shared.refill();
+        }
+    }
+
     #[inline]
     fn complete(&mut self, batch: &mut Batch<'_, '_>, completion: Completion<'_>) {
         let tag = completion.tag();

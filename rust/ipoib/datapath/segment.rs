@@ -11,7 +11,7 @@ use net::{skb::Skb, Netdev};
 use proto::{
     address::LinkAddress,
     frame::{self, LinkHeader, HEADER_LEN, LINK_HEADER_LEN},
-    segment::{Headers, Share},
+    segment::{Headers, Share, Template},
 };
 use rdma::{
     send::{Offload, Part, Plan, Recipient, SendRing, PREFIX},
@@ -30,6 +30,8 @@ struct GsoLayout {
     headers: Headers,
     size: u16,
     count: NonZeroU8,
+    /// It is too long for an IP header to say so, as only BIG TCP makes them.
+    is_big: bool,
 }
 
 /// The packet's headers, if its unfinished checksum is the one that they describe.
@@ -44,8 +46,15 @@ fn headers_to_finish(skb: &Skb) -> Option<Headers> {
 /// Copies `bytes` to the start of `prefix`, and returns the copy.
 #[inline]
 fn copy_to<'a>(prefix: &'a mut [u8], bytes: &[u8]) -> Option<&'a mut [u8]> {
+    /// The wire's header, IPv4, and TCP with a timestamp.
+    const USUAL: usize = HEADER_LEN + 20 + 32;
+
     let copy = prefix.get_mut(..bytes.len())?;
-    copy.copy_from_slice(bytes);
+    match (copy.first_chunk_mut::<USUAL>(), bytes.try_into()) {
+        // A constant length needs no call of `memcpy`.
+        (Some(copy), Ok(bytes)) => *copy = bytes,
+        _ => copy.copy_from_slice(bytes),
+    }
     Some(copy)
 }
 
@@ -58,6 +67,7 @@ impl GsoLayout {
             headers,
             size: how.size,
             count: NonZeroU8::new(count as u8)?,
+            is_big: skb.len() > LINK_HEADER_LEN as u32 + u32::from(u16::MAX),
         })
     }
 
@@ -72,16 +82,26 @@ impl GsoLayout {
         self.count.get().into()
     }
 
-    /// HCAs segment only TCP over IPv4, and only datagrams.
+    /// HCAs segment only TCP over IPv4 of up to 64 KiB, and only datagrams.
     fn suits(&self, hca: &Limits) -> bool {
-        hca.checksum && hca.segmentation && self.headers.is_ipv4() && !self.headers.is_udp()
+        hca.checksum
+            && hca.segmentation
+            && self.headers.is_ipv4()
+            && !self.headers.is_udp()
+            && !self.is_big
     }
 
     /// Writes the headers of segment `index`, and returns their length and the payload's place.
-    #[inline]
-    fn segment(&self, skb: &Skb, index: u32, prefix: &mut [u8]) -> Option<(usize, Range<u32>)> {
-        let offset = index * u32::from(self.size);
-        let from = self.start() + offset;
+    #[inline(always)]
+    fn segment(
+        &self,
+        skb: &Skb,
+        template: &Template,
+        index: u32,
+        prefix: &mut [u8],
+    ) -> Option<(usize, Range<u32>)> {
+        let offset = index.wrapping_mul(self.size.into());
+        let from = self.start().wrapping_add(offset);
         let len = skb.len().checked_sub(from)?.min(self.size.into());
         let original = skb.head().get(WIRE_START as usize..self.start() as usize)?;
         let prefix = copy_to(prefix, original)?;
@@ -92,8 +112,34 @@ impl GsoLayout {
             last: index + 1 == self.count(),
             sum: skb.sum(from, len),
         };
-        self.headers.adapt(prefix.get_mut(HEADER_LEN..)?, share)?;
-        Some((original.len(), from..from + len))
+        template.adapt(prefix.get_mut(HEADER_LEN..)?, share)?;
+        Some((original.len(), from..from.wrapping_add(len)))
+    }
+
+    /// Queues a request for each segment.
+    #[inline(never)]
+    fn queue(
+        self,
+        skb: Skb,
+        ring: &mut SendRing<Skb>,
+        to: Option<Recipient<'_>>,
+        plan: Plan,
+    ) -> Result {
+        let headers = skb.head().get(LINK_HEADER_LEN..);
+        let template = headers
+            .and_then(|it| self.headers.template(it))
+            .ok_or(EINVAL)?;
+        ring.send(skb, to, plan, |skb, index, prefix| {
+            // `GsoLayout::of` and the MTU have ruled out every failure.
+            let (prefix, bytes) = self
+                .segment(skb, &template, index, prefix)
+                .unwrap_or_default();
+            Part {
+                prefix,
+                bytes,
+                offload: Offload::None,
+            }
+        })
     }
 }
 
@@ -107,7 +153,11 @@ impl DataPath {
             // unless the HCA sums what it reads.
             let in_hardware =
                 (self.enhanced || gso.suits(&self.port.limits)) && !self.is_connected_mode();
+            // Any packet whose segments fit datagrams may reach the HCA's driver as it is.
+            let overwhelms_provider =
+                self.enhanced && gso.is_big && u32::from(gso.size) < self.port.receive_mtu;
             sges <= self.port.send_queue_size(0).sges as usize
+                && !overwhelms_provider
                 && (in_hardware || !skb.is_volatile())
         })
     }
@@ -231,37 +281,35 @@ impl Packet {
         skb.timestamp(dev);
 
         let in_hardware = gso.zip(hca).is_some_and(|(gso, hca)| gso.suits(hca));
-        let queued = ring.send(skb, to, plan, |skb, index, prefix| {
-            let rest = plan.start..skb.len();
-            let ((prefix, bytes), offload) = match gso {
-                None => {
-                    let head = skb.head().get(WIRE_START as usize..plan.start as usize);
-                    let copied = head
-                        .and_then(|head| copy_to(prefix, head))
-                        .map_or(0, |copy| copy.len());
-                    let offload = if checksummed {
-                        Offload::Checksum
-                    } else {
-                        Offload::None
-                    };
-                    ((copied, rest), offload)
+        let queued = match gso.filter(|_| !in_hardware) {
+            Some(gso) => gso.queue(skb, ring, to, plan),
+            None => ring.send(skb, to, plan, |skb, _, prefix| {
+                let rest = plan.start..skb.len();
+                let ((prefix, bytes), offload) = match gso {
+                    None => {
+                        let head = skb.head().get(WIRE_START as usize..plan.start as usize);
+                        let copied = head
+                            .and_then(|head| copy_to(prefix, head))
+                            .map_or(0, |copy| copy.len());
+                        let offload = if checksummed {
+                            Offload::Checksum
+                        } else {
+                            Offload::None
+                        };
+                        ((copied, rest), offload)
+                    }
+                    Some(gso) => {
+                        let (headers, size) = (WIRE_START as usize..gso.start() as usize, gso.size);
+                        ((0, rest), Offload::Segment { headers, size })
+                    }
+                };
+                Part {
+                    prefix,
+                    bytes,
+                    offload,
                 }
-                Some(gso) if in_hardware => {
-                    let (headers, size) = (WIRE_START as usize..gso.start() as usize, gso.size);
-                    ((0, rest), Offload::Segment { headers, size })
-                }
-                // `GsoLayout::of` and the MTU have ruled out every failure.
-                Some(gso) => (
-                    gso.segment(skb, index, prefix).unwrap_or_default(),
-                    Offload::None,
-                ),
-            };
-            Part {
-                prefix,
-                bytes,
-                offload,
-            }
-        });
+            }),
+        };
         match queued {
             Ok(()) => Ok(plan),
             Err(error) if error == ENOMEM => Err(Counter::TxMapFailed),

@@ -6,7 +6,7 @@
 //! peer costs no other lock, no allocation, and no write that another queue would see.
 
 use super::{
-    enhanced::EnhancedSender,
+    enhanced::{self, EnhancedSender},
     routes::{Oversize, Route, Routes, Verdict, View},
     segment::{Packet, WIRE_START},
     ud::UdSender,
@@ -149,9 +149,15 @@ impl Tx {
 
     /// Returns the packet if the stack must offer it again.
     #[inline(always)]
-    pub(super) fn transmit(&mut self, path: &DataPath, queue: &Queue, mut skb: Skb, more: bool) -> Option<Skb> {
+    pub(super) fn transmit(
+        &mut self,
+        path: &DataPath,
+        queue: &Queue,
+        mut skb: Skb,
+        more: bool,
+    ) -> Option<Skb> {
         if let Some((running, ah, qpn)) = self.shortcut(path, queue, &skb, more) {
-            skb.timestamp(queue.netdev());
+            enhanced::timestamp(path, queue, &mut skb);
             if !running.send(skb, WIRE_START, (ah.lend(), qpn), false) {
                 path.counters.bump(Counter::TxFailed);
             }
@@ -164,7 +170,13 @@ impl Tx {
     /// nothing before or after it. The HCA's driver does so much of the work there that all of
     /// [`Self::route`] would make us slower than `ib_ipoib`.
     #[inline(always)]
-    fn shortcut<'a>(&'a mut self, path: &DataPath, queue: &'a Queue, skb: &Skb, more: bool) -> Option<(Running<'a>, &'a Ah, u32)> {
+    fn shortcut<'a>(
+        &'a mut self,
+        path: &DataPath,
+        queue: &'a Queue,
+        skb: &Skb,
+        more: bool,
+    ) -> Option<(Running<'a>, &'a Ah, u32)> {
         let Datagrams::Enhanced(sender) = &self.datagrams else {
             return None;
         };
@@ -176,14 +188,29 @@ impl Tx {
         }
         // A group's address is found here only if it is already in the form that `classify` gives.
         let key = header.to.destination;
-        let route = self.routes.find(queue.reading(), &mut self.last_bucket, &key)?;
-        let (ah, _) = route.next_hop.as_ref().filter(|_| route.view().is_clear(false))?;
+        let route = self
+            .routes
+            .find(queue.reading(), &mut self.last_bucket, &key)?;
+        let (ah, _) = route
+            .next_hop
+            .as_ref()
+            .filter(|_| route.view().is_clear(false))?;
         route.touch();
-        Some((queue.netdev().provider()?.running(queue).ok()?, ah, key.qpn.get()))
+        Some((
+            queue.netdev().provider()?.running(queue).ok()?,
+            ah,
+            key.qpn.get(),
+        ))
     }
 
     #[inline(never)]
-    fn transmit_any(&mut self, path: &DataPath, queue: &Queue, skb: Skb, more: bool) -> Option<Skb> {
+    fn transmit_any(
+        &mut self,
+        path: &DataPath,
+        queue: &Queue,
+        skb: Skb,
+        more: bool,
+    ) -> Option<Skb> {
         if !self.ready.is_empty() && !self.drain(path, queue) {
             return self.finish_transmit(path, queue, Ok(Outcome::NoRoom(skb)), more);
         }
@@ -199,7 +226,13 @@ impl Tx {
 
     /// The end of a transmit whose packet could not simply go.
     #[cold]
-    fn finish_transmit(&mut self, path: &DataPath, queue: &Queue, result: Result<Outcome, Counter>, more: bool) -> Option<Skb> {
+    fn finish_transmit(
+        &mut self,
+        path: &DataPath,
+        queue: &Queue,
+        result: Result<Outcome, Counter>,
+        more: bool,
+    ) -> Option<Skb> {
         let mut refused = None;
         match self.resolve(path, queue, result, more) {
             Outcome::Taken | Outcome::Unclear(_) => {}
@@ -229,7 +262,13 @@ impl Tx {
     /// further round is needed only if the control plane has changed the route meanwhile. The result
     /// is never [`Outcome::Unclear`].
     #[cold]
-    fn resolve(&mut self, path: &DataPath, queue: &Queue, mut result: Result<Outcome, Counter>, more: bool) -> Outcome {
+    fn resolve(
+        &mut self,
+        path: &DataPath,
+        queue: &Queue,
+        mut result: Result<Outcome, Counter>,
+        more: bool,
+    ) -> Outcome {
         while let Ok(Outcome::Unclear(skb)) = result {
             result = self.consult(path, queue, skb, more);
         }
@@ -239,11 +278,20 @@ impl Tx {
         })
     }
 
-    fn consult(&mut self, path: &DataPath, queue: &Queue, skb: Skb, more: bool) -> Result<Outcome, Counter> {
+    fn consult(
+        &mut self,
+        path: &DataPath,
+        queue: &Queue,
+        skb: Skb,
+        more: bool,
+    ) -> Result<Outcome, Counter> {
         let broadcast = self.broadcast.ok_or(Counter::TxLinkDown)?;
         let header = LinkHeader::parse(skb.head().first_chunk().ok_or(Counter::TxMalformed)?);
         let to = classify(path, &header, broadcast.pkey);
-        match self.routes.consult(path, to, Packet::new(skb)?, broadcast.mtu)? {
+        match self
+            .routes
+            .consult(path, to, Packet::new(skb)?, broadcast.mtu)?
+        {
             Verdict::Pass(packet, view) => self.route(path, queue, packet.skb, more, view),
             Verdict::Parked => Ok(Outcome::Taken),
             Verdict::Behind(mut older, packet) => {
@@ -260,14 +308,28 @@ impl Tx {
     }
 
     #[inline(never)]
-    fn route(&mut self, path: &DataPath, queue: &Queue, skb: Skb, more: bool, passed: View) -> Result<Outcome, Counter> {
+    fn route(
+        &mut self,
+        path: &DataPath,
+        queue: &Queue,
+        skb: Skb,
+        more: bool,
+        passed: View,
+    ) -> Result<Outcome, Counter> {
         self.route_inline(path, queue, skb, more, passed)
     }
 
     /// Checks a packet, and sends it if its route is clear or has the view that was `passed`. An
     /// error is the cause for which it was dropped. A packet socket can send anything.
     #[inline(always)]
-    fn route_inline(&mut self, path: &DataPath, queue: &Queue, mut skb: Skb, more: bool, passed: View) -> Result<Outcome, Counter> {
+    fn route_inline(
+        &mut self,
+        path: &DataPath,
+        queue: &Queue,
+        mut skb: Skb,
+        more: bool,
+        passed: View,
+    ) -> Result<Outcome, Counter> {
         let broadcast = self.broadcast.as_ref().ok_or(Counter::TxLinkDown)?;
         skb.gather(LINK_HEADER_LEN as u32);
         let header = LinkHeader::parse(skb.head().first_chunk().ok_or(Counter::TxMalformed)?);
@@ -290,14 +352,19 @@ impl Tx {
         }
         route.touch();
         if connectable && view.connection().is_some() {
-            return self.unposted.send((path, queue), routes, (route, view), packet, more);
+            return self
+                .unposted
+                .send((path, queue), routes, (route, view), packet, more);
         }
         let (Some((ah, _)), true) = (&route.next_hop, fits) else {
             return Ok(Outcome::Unclear(packet.skb));
         };
 
         let (qpn, qkey) = (route.key.qpn.get(), broadcast.qkey);
-        let (to, fallbacks) = (Recipient { ah, qpn, qkey }, if connectable { packet.segments() } else { 0 });
+        let (to, fallbacks) = (
+            Recipient { ah, qpn, qkey },
+            if connectable { packet.segments() } else { 0 },
+        );
         let outcome = match &mut self.datagrams {
             Datagrams::Verbs(sender) => sender.send(path, queue, packet, to)?,
             Datagrams::Enhanced(sender) => {

@@ -4,8 +4,8 @@
 
 use super::Skb;
 use crate::page::Page;
-use core::mem::ManuallyDrop;
-use kernel::prelude::*;
+use core::{mem::ManuallyDrop, ptr::NonNull};
+use kernel::{page::PAGE_SIZE, prelude::*};
 use kext::dma::Source;
 
 /// Whom a received packet was addressed to.
@@ -30,24 +30,76 @@ pub struct Arrival {
     pub verified: bool,
 }
 
-/// A received packet, from [`crate::pool::CopyPool::packet`].
+/// The TCP segments that a packet was joined from, behind an IP header without options.
+#[derive(Clone, Copy)]
+pub struct Merged {
+    /// Whether the IP version is 4, rather than 6.
+    pub ipv4: bool,
+    /// How many there were.
+    pub count: u16,
+    /// The payload of each but the last.
+    pub size: u16,
+}
+
+/// A received packet, from [`crate::napi::Poll::packet`].
 ///
 /// It is a type of its own because freeing it returns every page of a pool to that pool. A packet
 /// from the stack may hold such a page by a plain reference, which must not be returned.
 ///
 /// # Invariants
 ///
-/// It is marked for recycling, and owns the pool's reference to its head and to each of its pages.
+/// It is marked for recycling, and owns the pool's reference to each of its pages. It has no clone.
 pub struct RxSkb(Skb);
 
 impl RxSkb {
+    /// The most pages that can be appended to one.
+    pub const MAX_PAGES: u16 = sys::MAX_SKB_FRAGS as u16;
+
+    /// A packet of `header` and `payload`, in a head with room for `room` bytes. The head comes from
+    /// this CPU's page fragments, which unlike those of the slab allocator are not cleared one by one.
+    ///
     /// # Safety
     ///
-    /// `raw` satisfies the invariants, and those of [`Skb`].
-    #[inline]
-    pub(crate) unsafe fn from_raw(raw: *mut sys::sk_buff) -> Self {
-        // SAFETY: By this function's contract, this is the only reference to a packet.
-        Self(unsafe { Skb::from_raw(raw) })
+    /// A NAPI poll is running on this CPU.
+    #[inline(always)]
+    pub(crate) unsafe fn new(room: u16, header: &[u8], payload: &[u8]) -> Option<Self> {
+        const HEADROOM: u32 = 64;
+
+        let len = header.len().wrapping_add(payload.len());
+        let size = (HEADROOM + u32::from(room)).next_multiple_of(sys::SYS_SMP_CACHE_BYTES)
+            + sys::SYS_SKB_SHARED_SIZE;
+        if size > PAGE_SIZE as u32 || len > room.into() {
+            return None;
+        }
+        // SAFETY: We are in a poll, and the size is within a page.
+        let head = NonNull::new(unsafe { sys::__napi_alloc_frag_align(size, !0) })?.as_ptr();
+        // SAFETY: We are in a poll, and the packet takes over the `size` bytes at `head`.
+        let skb = unsafe { sys::napi_build_skb(head, size) };
+        // SAFETY: The packet is null, or new and ours alone.
+        let Some(skb) = (unsafe { skb.as_mut() }) else {
+            // SAFETY: With no packet, the fragment is still ours.
+            unsafe { sys::skb_free_frag(head) };
+            return None;
+        };
+        // SAFETY: The packet is ours. The stack frees a head that is not from a pool as usual.
+        unsafe { sys::skb_mark_for_recycle(skb) };
+        let data = head.cast::<u8>().wrapping_add(HEADROOM as usize);
+        (skb.data, skb.len, skb.tail) = (data, len as u32, HEADROOM + len as u32);
+        // SAFETY: The head has `room` bytes at `data`, which is enough for both slices.
+        unsafe { data.copy_from_nonoverlapping(header.as_ptr(), header.len()) };
+        let rest = data.wrapping_add(header.len());
+        // SAFETY: What the header left of those `room` bytes is enough for the payload.
+        unsafe { rest.copy_from_nonoverlapping(payload.as_ptr(), payload.len()) };
+        // INVARIANT: The packet is new, is marked for recycling and has no pages.
+        // SAFETY: This is the only reference to the packet.
+        Some(Self(unsafe { Skb::from_raw(skb) }))
+    }
+
+    /// The bytes that it was made with.
+    pub fn head_mut(&mut self) -> &mut [u8] {
+        let (data, len) = (self.0.fields().data, self.0.head().len());
+        // SAFETY: The head has this many bytes, and by the invariant no clone shares them.
+        unsafe { core::slice::from_raw_parts_mut(data, len) }
     }
 
     #[inline]
@@ -65,12 +117,14 @@ impl RxSkb {
     pub fn append_page(&mut self, page: Page, start: u32, end: u32) -> Result {
         // SAFETY: By the invariant of `Skb`, the packet is live.
         let index = unsafe { (*self.0.shared()).nr_frags };
-        let fits = u32::from(index) < sys::MAX_SKB_FRAGS && self.0.fields().cloned() == 0;
-        if !fits || start >= end || end > page.size {
+        if u16::from(index) >= Self::MAX_PAGES || start >= end || end > page.size {
             return Err(ENOSPC);
         }
         let (skb, page) = (self.0.as_raw(), ManuallyDrop::new(page));
-        let (offset, len) = (start as c_int, (end - start) as c_int);
+        let (offset, len) = (
+            page.offset.wrapping_add(start) as c_int,
+            (end - start) as c_int,
+        );
         // SAFETY: The packet is ours and unshared, it has a free slot, the range is within the
         // page, and the packet takes over the page's reference. By the invariant, all its other
         // pages are to be recycled too.
@@ -100,22 +154,49 @@ impl RxSkb {
         let mac_header = fields.data.addr().wrapping_sub(fields.head.addr());
         fields.data = fields.data.wrapping_add(len.into());
         fields.len -= u32::from(len);
-        let (data, len, all_head) = (fields.data, fields.len, fields.data_len == 0);
+        let all_head = fields.data_len == 0;
         let headers = self.0.headers_mut();
         headers.mac_header = mac_header as u16;
         headers.protocol = arrival.protocol.to_be();
         let summed = if arrival.verified {
             sys::CHECKSUM_UNNECESSARY
         } else if all_head {
-            // SAFETY: The packet is all head, so it has `len` bytes at `data`.
-            let sum = unsafe { sys::csum_partial(data.cast(), len as c_int, 0) };
-            headers.__bindgen_anon_1.csum = sum;
+            let sum = super::sum(self.0.head());
+            self.0.headers_mut().__bindgen_anon_1.csum = sum;
             sys::CHECKSUM_COMPLETE
         } else {
             sys::CHECKSUM_NONE
         };
         // SAFETY: By the invariant of `Skb` the packet is ours, and this sets two of its fields.
         unsafe { sys::sys_skb_set_arrival(self.0.as_raw(), arrival.audience as u8, summed as u8) };
+        true
+    }
+
+    /// After [`Self::arrive`], describes it as GRO would have. Fails if the head lacks the headers.
+    pub(crate) fn set_merged(&mut self, merged: Merged) -> bool {
+        const TCP_HEADER: usize = 20;
+        const TCP_CHECKSUM: u16 = 16;
+
+        let (network, kind) = match merged.ipv4 {
+            true => (20, sys::SKB_GSO_TCPV4),
+            false => (40, sys::SKB_GSO_TCPV6),
+        };
+        let has_segments = merged.count > 1 && (1..self.len()).contains(&merged.size.into());
+        if self.0.head().len() < network + TCP_HEADER || !has_segments || self.len() > 0xffff {
+            return false;
+        }
+        let (fields, shared) = (self.0.fields(), self.0.shared());
+        let start = fields.data.addr().wrapping_sub(fields.head.addr()) + network;
+        let place = &mut self.0.headers_mut().__bindgen_anon_1;
+        place.__bindgen_anon_1.csum_start = start as u16;
+        place.__bindgen_anon_1.csum_offset = TCP_CHECKSUM;
+        // SAFETY: By the invariant it has no clone, so its shared part is ours alone.
+        let shared = unsafe { &mut *shared };
+        (shared.gso_size, shared.gso_segs, shared.gso_type) =
+            (merged.size, merged.count, kind as u32);
+        let (audience, summed) = (Audience::Host as u8, sys::CHECKSUM_PARTIAL as u8);
+        // SAFETY: By the invariant of `Skb` the packet is ours, and its checksum field is in its head.
+        unsafe { sys::sys_skb_set_arrival(self.0.as_raw(), audience, summed) };
         true
     }
 }

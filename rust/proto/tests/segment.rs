@@ -71,7 +71,8 @@ fn every_segment_is_a_valid_packet() {
                 sum: u16::from_ne_bytes(sum(&payload).to_be_bytes()).into(),
             };
             let mut packet = original.clone();
-            headers.adapt(&mut packet, share).unwrap();
+            let template = headers.template(&original).unwrap();
+            template.adapt(&mut packet, share).unwrap();
             packet.extend(&payload);
 
             let (ip, transport) = packet.split_at(network);

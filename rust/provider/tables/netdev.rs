@@ -13,6 +13,8 @@ use kernel::prelude::*;
 pub(crate) const QUEUES: usize = 4;
 /// The packets that a queue holds. It is small, so that ordinary traffic fills it.
 const DEPTH: usize = 32;
+/// The most packets that all devices receive in one run of the tasklet.
+const MAX_ARRIVALS: usize = 1024;
 /// The stack sees 20 bytes of link address before the four of IPoIB's header.
 const ADDRESS_LEN: usize = 20;
 const HEADER_LEN: usize = 4;
@@ -24,6 +26,40 @@ pub(crate) struct Packet {
     pub(crate) address: Address,
     pub(crate) qpn: u32,
     pub(crate) qkey: u32,
+}
+
+/// Received packets, which the bus's tasklet gives to the stack once it has let go of the bus's lock.
+/// `netif_rx` would reorder them, because the tasklet moves between CPUs.
+///
+/// # Invariants
+///
+/// Each packet is owned, and the device beside it is open.
+pub(crate) struct Arrivals(Ring<Option<(NonNull<sys::sk_buff>, *mut sys::net_device)>>);
+
+impl Arrivals {
+    pub(crate) fn new() -> Result<Self> {
+        Ring::new(MAX_ARRIVALS).map(Self)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Takes the oldest. Its device stays for as long as softirqs stay off.
+    pub(crate) fn pop(&mut self) -> Option<NonNull<sys::sk_buff>> {
+        self.0.pop().flatten().map(|(skb, _)| skb)
+    }
+
+    /// Frees the packets of a device that is being stopped.
+    pub(crate) fn forget(&mut self, dev: *mut sys::net_device) {
+        self.0.retain(|arrival| {
+            if let Some((skb, _)) = arrival.take_if(|(_, owner)| *owner == dev) {
+                // SAFETY: By the invariant the packet was ours, and this call suits any context.
+                unsafe { sys::dev_kfree_skb_any(skb.as_ptr()) };
+            }
+            arrival.is_some()
+        });
+    }
 }
 
 struct TxQueue {
@@ -143,8 +179,9 @@ impl Netdev {
         true
     }
 
-    /// Hands the stack a datagram that starts with IPoIB's header. Only the bus's tasklet calls this.
-    pub(crate) fn receive(&self, bytes: &[u8]) -> Option<()> {
+    /// Takes a datagram that starts with IPoIB's header. Only the bus's tasklet calls this.
+    pub(crate) fn receive(&self, bytes: &[u8], arrivals: &mut Arrivals) -> Option<()> {
+        (arrivals.0.room() > 0).then_some(())?;
         let protocol = u16::from_ne_bytes(*bytes.get(..HEADER_LEN)?.first_chunk()?);
         let len = c_uint::try_from(bytes.len()).ok()?;
         // SAFETY: By the invariant the device is live, and this call suits any context.
@@ -160,8 +197,9 @@ impl Netdev {
         };
         // SAFETY: By the invariant the device has these counters, and interrupts are off.
         unsafe { sys::dev_sw_netstats_rx_add(self.dev, len - HEADER_LEN as c_uint) };
-        // SAFETY: The packet is ours to give, and this only queues it.
-        unsafe { sys::netif_rx(skb) };
+        arrivals
+            .0
+            .push(NonNull::new(skb).map(|skb| (skb, self.dev)));
         Some(())
     }
 }

@@ -234,6 +234,7 @@ impl<P: Provider> Verbs<P> {
 
     unsafe extern "C" fn stop_netdev(dev: *mut sys::net_device) -> c_int {
         let unbind = |_: &mut P, tables: &mut Tables<P>, state: &mut State| {
+            tables.arrivals.forget(dev);
             let qp = tables.qps.get_mut(state.qp.0).ok_or(EINVAL)?;
             qp.netdev.take_if(|netdev| netdev.dev == dev).ok_or(EINVAL)
         };

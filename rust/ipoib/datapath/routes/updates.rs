@@ -66,25 +66,37 @@ impl Routes {
         self.with(key, |_, state, _| state.released.first_queue())?
     }
 
-    /// Drops a route and its packets. With `if_unused`, one stays that has had a packet since the
-    /// last [`Self::take_used`].
-    pub(in crate::datapath) fn remove(&self, path: &DataPath, key: &Destination, if_unused: bool) {
+    /// Drops a route and its packets.
+    pub(in crate::datapath) fn remove(&self, path: &DataPath, key: &Destination) {
         let (bucket, mut table) = (table::bucket(&self.hasher, key), self.table.lock());
-        let goes = |route: &Route| route.key == *key && !(if_unused && route.used.get() != 0);
-        if let Some((route, state, shared)) = table.remove(bucket, goes) {
+        if let Some((route, state, shared)) = table.remove(bucket, |route| route.key == *key) {
             path.counters
                 .add(Counter::TxUnresolved, shared.bury(route, state));
         }
     }
 
-    /// Returns whether a route has had a packet since the last call.
-    pub(in crate::datapath) fn take_used(&self, key: &Destination) -> bool {
-        let take_used = |route: &Route, _: &mut _, _: &mut _| {
-            let used = route.used.get() != 0;
-            route.used.set(0);
-            used
+    /// Returns whether a route has had a packet since the last call. If not, `remove` drops it.
+    ///
+    /// The lock is held throughout, or a packet could make a new route that would pass for the old.
+    pub(in crate::datapath) fn age(
+        &self,
+        path: &DataPath,
+        key: &Destination,
+        remove: bool,
+    ) -> bool {
+        let (bucket, mut table) = (table::bucket(&self.hasher, key), self.table.lock());
+        let goes = |route: &Route| remove && route.key == *key && route.used.get() == 0;
+        if let Some((route, state, shared)) = table.remove(bucket, goes) {
+            path.counters
+                .add(Counter::TxUnresolved, shared.bury(route, state));
+            return false;
+        }
+        let Some((route, ..)) = table.get(bucket, |route| route.key == *key) else {
+            return false;
         };
-        self.with(key, take_used).unwrap_or(false)
+        let used = route.used.get() != 0;
+        route.used.set(0);
+        used
     }
 
     /// Forgets every destination, and all that was to be reported of them.

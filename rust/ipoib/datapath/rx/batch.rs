@@ -2,7 +2,7 @@
 
 //! The completions of one poll: checking each packet, and giving it to the stack.
 
-use super::DatagramReceiver;
+use super::{merge::Merger, DatagramReceiver};
 use crate::{
     counters::Counter,
     datapath::{lids::UnknownSender, rc::TxConnections, Fault, Handle, Tx},
@@ -32,6 +32,14 @@ const COPY_BREAK: usize = 192;
 /// so it is given [`HEADERS`] bytes at once.
 const UNMERGED: usize = 32 << 10;
 const HEADERS: usize = 128;
+/// The room in the head of each packet.
+pub(super) const ROOM: u16 = (LINK_HEADER_LEN + COPY_BREAK) as u16;
+
+/// The wire carries no link address. GRO compares these bytes, so they are zero.
+#[inline(always)]
+pub(super) fn link_header(header: [u8; HEADER_LEN]) -> [u8; LINK_HEADER_LEN] {
+    LinkHeader::build(&[0; LinkAddress::LEN], header)
+}
 
 /// The lock that is kept across a run of send completions. It is never held while the stack runs,
 /// since that may transmit.
@@ -46,6 +54,7 @@ pub(super) struct Batch<'a, 'b> {
     poll: &'a mut Poll<'b>,
     held: Held<'a>,
     copies: &'a mut CopyPool,
+    merger: &'a mut Merger,
     /// Whether the completion at hand was the only one in its queue.
     pub(super) lone: bool,
     /// Receives seen, good or bad.
@@ -57,12 +66,18 @@ pub(super) struct Batch<'a, 'b> {
 
 impl<'a, 'b> Batch<'a, 'b> {
     #[inline]
-    pub(super) fn new(path: Handle<'a>, poll: &'a mut Poll<'b>, copies: &'a mut CopyPool) -> Self {
+    pub(super) fn new(
+        path: Handle<'a>,
+        poll: &'a mut Poll<'b>,
+        copies: &'a mut CopyPool,
+        merger: &'a mut Merger,
+    ) -> Self {
         Self {
             path,
             poll,
             held: Held::Nothing,
             copies,
+            merger,
             lone: false,
             work: 0,
             packets: 0,
@@ -127,7 +142,7 @@ impl<'a, 'b> Batch<'a, 'b> {
         completion: Completion<'_>,
     ) -> Option<Received<'r, Pool>> {
         self.unlock_tx();
-        self.work += 1;
+        self.work = self.work.wrapping_add(1);
         match completion.status() {
             Status::Success | Status::Flushed => {}
             Status::TooLong => self.path.counters.bump(Counter::RxOversize),
@@ -145,14 +160,18 @@ impl<'a, 'b> Batch<'a, 'b> {
             own_qpns,
             routes,
         } = receiver;
+        let Some(ring) = ring else {
+            return;
+        };
         let (path, origin) = (self.path, completion.origin());
         // Some HCAs leave a former ring's completions in the queue.
         if completion.status() == Status::Flushed && ring.owns(&completion) {
             path.post(Fault::QpError);
         }
-        let (Some(message), Some(origin), Some(local)) =
-            (self.message(ring, completion), origin, local.as_ref())
-        else {
+        let Some(message) = &mut self.message(ring, completion) else {
+            return;
+        };
+        let (Some(origin), Some(local)) = (origin, local.as_ref()) else {
             return;
         };
         let Some(&header) = message.head().get(GRH_LEN..).and_then(<[u8]>::first_chunk) else {
@@ -177,7 +196,8 @@ impl<'a, 'b> Batch<'a, 'b> {
                 }
             }
         }
-        if let Some(peer) = frame::announced_sender(EtherType::parse(&header), message.peek()) {
+        let protocol = Some(EtherType::parse(&header)).filter(|it| it.can_announce());
+        if let Some(peer) = protocol.and_then(|it| frame::announced_sender(it, message.peek())) {
             routes.heard(&path, peer, Lid(origin.lid));
         } else if !lids.known.contains(Lid(origin.lid)) {
             let grh = origin.has_grh.then(|| Grh::parse(message.head())).flatten();
@@ -187,6 +207,13 @@ impl<'a, 'b> Batch<'a, 'b> {
             }
         }
         let verified = origin.verified && path.tx.netdev().features().contains(Feature::RxChecksum);
+        let len = message.left() as u32;
+        let in_burst = self.merger.is_busy() || (!self.lone && len as usize > COPY_BREAK);
+        if in_burst && audience == Audience::Host && len <= local.mtu {
+            if let Some(()) = self.merger.take(self.poll, message, header, verified) {
+                return self.count(len);
+            }
+        }
         self.deliver(message, header, 0, local.mtu, audience, verified);
     }
 
@@ -197,7 +224,7 @@ impl<'a, 'b> Batch<'a, 'b> {
         mtu: u32,
         completion: Completion<'_>,
     ) {
-        let Some(message) = self.message(ring, completion) else {
+        let Some(message) = &mut self.message(ring, completion) else {
             return;
         };
         let Some(&header) = message.peek().first_chunk() else {
@@ -208,11 +235,17 @@ impl<'a, 'b> Batch<'a, 'b> {
         }
     }
 
+    #[inline(always)]
+    fn count(&mut self, len: u32) {
+        self.packets = self.packets.wrapping_add(1);
+        self.bytes = self.bytes.wrapping_add(len);
+    }
+
     /// Gives the stack the payload, which starts `skip` bytes into the message's pages.
     #[inline(always)]
     fn deliver(
         &mut self,
-        message: Received<'_, Pool>,
+        message: &mut Received<'_, Pool>,
         header: [u8; HEADER_LEN],
         skip: usize,
         mtu: u32,
@@ -234,8 +267,8 @@ impl<'a, 'b> Batch<'a, 'b> {
                 return false;
             }
         };
-        self.packets += 1;
-        self.bytes = self.bytes.wrapping_add(len);
+        self.count(len);
+        self.merger.flush(self.poll);
         let arrival = Arrival {
             protocol: EtherType::parse(&header).0,
             audience,
@@ -250,13 +283,10 @@ impl<'a, 'b> Batch<'a, 'b> {
     #[inline(always)]
     fn build(
         &mut self,
-        mut message: Received<'_, Pool>,
+        message: &mut Received<'_, Pool>,
         header: [u8; HEADER_LEN],
         skip: usize,
     ) -> Result<RxSkb> {
-        // The wire carries no link address. GRO compares these bytes, so they are zero.
-        let header = LinkHeader::build(&[0; LinkAddress::LEN], header);
-        let room = (LINK_HEADER_LEN + COPY_BREAK) as u16;
         let start = match message.left() {
             len if len <= skip + COPY_BREAK => len,
             len if len > UNMERGED => skip + HEADERS,
@@ -264,8 +294,8 @@ impl<'a, 'b> Batch<'a, 'b> {
         };
         let copied = message.peek().get(skip..start).ok_or(EIO)?;
         let mut skb = self
-            .copies
-            .packet(self.poll, room, &header, copied)
+            .poll
+            .packet(ROOM, &link_header(header), copied)
             .ok_or(ENOMEM)?;
         if start == message.left() {
             return Ok(skb);
@@ -288,8 +318,9 @@ impl<'a, 'b> Batch<'a, 'b> {
 
     /// Adds the batch to the counters, and gives DIM a sample if `polls` counts them.
     #[inline]
-    pub(super) fn finish(mut self, polls: Option<u16>) {
+    pub(super) fn finish(&mut self, polls: Option<u16>) {
         self.unlock_tx();
+        self.merger.flush(self.poll);
         let traffic = self.path.counters.channel(self.poll.index());
         traffic.received.add(self.packets, self.bytes);
         traffic.received_on_connections.add(self.connected);

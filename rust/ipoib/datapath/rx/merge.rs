@@ -1,0 +1,116 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Gathering a burst of TCP segments into one socket buffer.
+//!
+//! GRO would do the same, but only after each segment has been given a socket buffer of its own,
+//! which costs more than all else that the driver does for it.
+
+use super::batch::{link_header, ROOM};
+use net::{
+    napi::Poll,
+    pool::Pool,
+    skb::{self, Arrival, Audience, Merged, RxSkb},
+};
+use proto::{
+    frame::{EtherType, HEADER_LEN, LINK_HEADER_LEN},
+    merge::{Limit, Run},
+};
+use rdma::recv::Received;
+
+/// The packet that is being gathered. It never outlasts a poll.
+#[derive(Default)]
+pub(super) struct Merger(Option<(RxSkb, Run)>);
+
+impl Merger {
+    #[inline(always)]
+    pub(super) fn is_busy(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Takes a datagram's page, if it continues the packet or can start another. Otherwise the
+    /// caller must [`Self::flush`] and deliver the datagram, even one with a wrong checksum.
+    #[inline(always)]
+    pub(super) fn take(
+        &mut self,
+        poll: &mut Poll<'_>,
+        message: &mut Received<'_, Pool>,
+        header: [u8; HEADER_LEN],
+        verified: bool,
+    ) -> Option<()> {
+        self.extend(poll, message, EtherType::parse(&header), verified)
+            .or_else(|| self.start(poll, message, header, verified))
+    }
+
+    /// Adds a datagram to the packet, if it comes next. One of several pages never does, because its IP
+    /// header gives more than the length of the first.
+    #[inline(always)]
+    fn extend(
+        &mut self,
+        poll: &mut Poll<'_>,
+        message: &mut Received<'_, Pool>,
+        protocol: EtherType,
+        verified: bool,
+    ) -> Option<()> {
+        let (skb, run) = self.0.as_mut()?;
+        let payload = run.accepts(protocol, message.peek(), (!verified).then_some(skb::sum))?;
+        let (page, end) = message.take_page()?;
+        skb.append_page(page, run.shape().size() as u32, end).ok()?;
+        run.add(payload);
+        if !run.is_open() {
+            self.deliver(poll);
+        }
+        Some(())
+    }
+
+    /// Ends the packet, and starts another with `first`.
+    #[inline(never)]
+    fn start(
+        &mut self,
+        poll: &mut Poll<'_>,
+        first: &mut Received<'_, Pool>,
+        header: [u8; HEADER_LEN],
+        verified: bool,
+    ) -> Option<()> {
+        self.flush(poll);
+        let limit = Limit {
+            bytes: poll.merge_limit(),
+            segments: RxSkb::MAX_PAGES,
+        };
+        let run = Run::new(EtherType::parse(&header), first.peek(), limit)?;
+        let headers = first.peek().get(..run.shape().size())?;
+        self.0 = Some((poll.packet(ROOM, &link_header(header), headers)?, run));
+        let taken = self.extend(poll, first, EtherType::parse(&header), verified);
+        if taken.is_none() {
+            // It is damaged, or no page could be had in place of its own.
+            self.0 = None;
+        }
+        taken
+    }
+
+    /// Gives the stack what has been gathered, so that nothing overtakes it.
+    #[inline(always)]
+    pub(super) fn flush(&mut self, poll: &mut Poll<'_>) {
+        if self.is_busy() {
+            self.deliver(poll);
+        }
+    }
+
+    #[inline(never)]
+    fn deliver(&mut self, poll: &mut Poll<'_>) -> Option<()> {
+        let (mut skb, run) = self.0.take()?;
+        let arrival = Arrival {
+            protocol: run.protocol().0,
+            audience: Audience::Host,
+            verified: true,
+        };
+        match run.segments() {
+            (1, _) => poll.receive(skb, arrival, false),
+            (count, size) => {
+                run.finish(skb.head_mut().get_mut(LINK_HEADER_LEN..)?)?;
+                let ipv4 = run.shape().is_ipv4();
+                poll.receive_merged(skb, arrival, Merged { ipv4, count, size });
+            }
+        }
+        Some(())
+    }
+}

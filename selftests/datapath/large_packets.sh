@@ -1,0 +1,137 @@
+#!/bin/bash
+# SPDX-License-Identifier: GPL-2.0
+#
+# Packets that are larger in the stack than on the wire: merged segments, and BIG TCP.
+#
+# h1 and h2 have no offloads, so that every checksum is made and checked in software. h3 has them all.
+
+# shellcheck source=selftests/lib/lib.sh
+. "${0%/*}/lib/lib.sh"
+
+BYTES=4000001
+FAR4=198.51.100.
+FAR6=2001:db8:1::
+
+setup()
+{
+	local none=connectx:offloads=0
+
+	ours_only
+	hosts_up "h1,$none" "h2,$none" h3,checksum=1,tso=1
+	reaches h1 h2
+	reaches h3 h2
+}
+
+# captured HOST in|out COMMAND...: records the packets in that direction meanwhile.
+captured()
+{
+	local capture
+
+	spawn_on "$1" tcpdump -Z root -i ib0 -Q "$2" -s 64 --immediate-mode -w "$WORK/capture" \
+		2>"$WORK/tcpdump"
+	capture=$!
+	wait_for grep -q listening "$WORK/tcpdump"
+	"${@:3}"
+	stop "$capture"
+}
+
+# packets_over BYTES: prints how many of the recorded IP packets are longer. Each has 16 bytes before it.
+packets_over() { tcpdump -Z root -r "$WORK/capture" --count "len > $(($1 + 16))" | cut -d ' ' -f 1; }
+
+# sends FROM 4|6: TCP to h2, whose data must arrive intact.
+sends() { "$TRAFFIC" tcp "$1" h2 "$(address_of "$2" h2)" "$BYTES"; }
+
+# merged_up_to LEAST MOST: the longest packet that h2's stack gets is within these.
+merged_up_to()
+{
+	local family
+
+	for family in 4 6; do
+		captured h2 in sends h1 "$family"
+		expect "$(packets_over "$1") > 0" "IPv$family packets over $1 bytes"
+		expect_eq "$(packets_over "$2")" 0 "IPv$family packets over $2 bytes"
+	done
+}
+
+gro_off_means_no_merging()
+{
+	defer on h2 ethtool -K ib0 gro on
+	on h2 ethtool -K ib0 gro off
+	merged_up_to 2000 2044
+}
+
+# limit_packets BYTES HOST...: those of GSO and GRO, until clean-up.
+limit_packets()
+{
+	local host name
+
+	for host in "${@:2}"; do
+		for name in g{s,r}o{,_ipv4}_max_size; do
+			defer on "$host" ip link set ib0 "$name" 65536
+			on "$host" ip link set ib0 "$name" "$1"
+		done
+	done
+}
+
+merging_keeps_to_gro_max_size()
+{
+	limit_packets 10000 h2
+	merged_up_to 4000 10000
+}
+
+# h2 must cut them up again and finish their checksums, for a link that has no offloads.
+merged_packets_are_forwarded()
+{
+	namespace_add far
+	on h2 ip -batch - <<-EOF
+		link add veth0 mtu 2044 up type veth peer name veth0 mtu 2044 netns far
+		address add ${FAR4}1/24 dev veth0
+		address add ${FAR6}1/64 dev veth0
+	EOF
+	defer on h2 ip link del veth0
+	on h2 ethtool -K veth0 tx off rx off
+	on h2 sysctl net.ipv4.conf.all.forwarding=1 net.ipv6.conf.all.forwarding=1
+	on far ip -batch - <<-EOF
+		link set veth0 up
+		address add ${FAR4}2/24 dev veth0
+		address add ${FAR6}2/64 dev veth0
+		route add default via ${FAR4}1
+		route add ::/0 via ${FAR6}1
+	EOF
+	on far ethtool -K veth0 rx off
+	on h1 ip route add "${FAR4}0/24" via "${NET4}2"
+	on h1 ip route add "$FAR6/64" via "${NET6}2"
+	for address in ${FAR4}2 ${FAR6}2; do
+		wait_for pings h1 "$address"
+		"$TRAFFIC" tcp h1 far "$address" "$BYTES"
+	done
+	expect_eq "$(on far nstat -as TcpInCsumErrors IpInHdrErrors)" "#kernel" "errors beyond the router"
+}
+
+# big_tcp_arrives_intact MODE FROM
+big_tcp_arrives_intact()
+{
+	local family
+
+	defer set_mode datagram "$2" h2
+	set_mode "$1" "$2" h2
+	[[ $1 == datagram ]] || reconnects "$2" h2
+	limit_packets 262144 "$2" h2
+	# TCP sizes its packets by its rate and its window, which are low on an emulated CPU.
+	on "$2" sysctl net.ipv4.tcp_min_tso_segs=64
+	on "$2" ip tcp_metrics flush all
+	on "$2" ip route replace "${NET4}2" dev ib0 initcwnd 256
+	on "$2" ip route replace "${NET6}2" dev ib0 initcwnd 256
+	for family in 4 6; do
+		captured "$2" out sends "$2" "$family"
+		[[ $1,$DATA_PATH == datagram,enhanced ]] ||
+			expect "$(packets_over 70000) > 0" "big packets of IPv$family"
+	done
+}
+
+add_case segments_are_merged merged_up_to 4000 65535
+add_cases gro_off_means_no_merging merging_keeps_to_gro_max_size merged_packets_are_forwarded
+add_case big_tcp_in_datagram_mode big_tcp_arrives_intact datagram h1
+add_case big_tcp_with_offloads big_tcp_arrives_intact datagram h3
+add_case big_tcp_in_connected_mode big_tcp_arrives_intact connected h1
+run_cases "$@"
