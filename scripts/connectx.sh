@@ -14,9 +14,7 @@ add_connectx_cards()
 	local card
 
 	in_root scripts/cargo-host --connectx build --quiet >&2
-	# shellcheck disable=SC2034
-	qemu=(build/connectx/debug/connectx "$CARDS" /tmp /mnt/qemu/usr/bin/qemu-system-x86_64
-		-L /mnt/qemu/usr/share/qemu -L /mnt/qemu/usr/share/seabios)
+	qemu=(build/connectx/debug/connectx "$CARDS" /tmp "${qemu[@]}")
 	# The cards reach the guest's memory by mapping it.
 	cards=(-object "memory-backend-memfd,id=ram,size=$MEMORY,share=on" -machine memory-backend=ram
 		-chardev "socket,id=control,path=/tmp/control" -device "virtserialport,chardev=control,nr=2")
