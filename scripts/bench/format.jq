@@ -11,8 +11,10 @@ def fixed($places):
 def heading: {
 	plain: "HCA without offloads",
 	offload: "HCA with checksum and segmentation offload",
+	cluster: "What clusters run, on an HCA without offloads",
+	card: "Emulated ConnectX: one TCP stream",
 	connectx: "Emulated ConnectX: the busiest of four CPUs"
 }[.];
 
 # The results of each HCA, as an array apiece.
-def by_hca: group_by([.hca == "connectx", .hca != "plain"])[];
+def by_hca: group_by(.hca as $hca | ["card", "plain", "offload", "cluster", "connectx"] | index($hca))[];

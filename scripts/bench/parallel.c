@@ -9,26 +9,12 @@
  * Prints the instructions that each of h1's CPUs ran meanwhile.
  */
 
-#define _GNU_SOURCE
-#include <arpa/inet.h>
-#include <err.h>
-#include <fcntl.h>
-#include <pthread.h>
-#include <sched.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-#include <unistd.h>
+#include "bench.h"
 
 #define CPUS 4
 #define FLOWS 8
-#define WRITE_SIZE (128 << 10)
 /* Time for the last packets to leave and complete. */
 #define SETTLE_US 300000
-
-#define must(call) ({ long ret_ = (call); if (ret_ < 0) err(1, "%s", #call); ret_; })
 
 /* One end of a flow. */
 struct end {
@@ -41,33 +27,6 @@ struct end {
 static pthread_barrier_t start;
 static size_t amount;
 static bool tcp, rss;
-
-static int socket_of(int host)
-{
-	char path[32];
-
-	snprintf(path, sizeof(path), "/run/netns/h%d", host);
-	must(setns(must(open(path, O_RDONLY)), CLONE_NEWNET));
-	return must(socket(AF_INET, tcp ? SOCK_STREAM : SOCK_DGRAM, 0));
-}
-
-/* Connects a socket of h1 to one of the peer. */
-static void connect_ends(int peer, struct end *near, struct end *far)
-{
-	struct sockaddr_in address = { .sin_family = AF_INET };
-	socklen_t length = sizeof(address);
-
-	address.sin_addr.s_addr = htonl(0xc0000200 + peer);
-	far->fd = socket_of(peer);
-	must(bind(far->fd, (void *)&address, length));
-	must(getsockname(far->fd, (void *)&address, &length));
-	if (tcp)
-		must(listen(far->fd, 1));
-	near->fd = socket_of(1);
-	must(connect(near->fd, (void *)&address, length));
-	if (tcp)
-		far->fd = must(accept(far->fd, NULL, NULL));
-}
 
 static bool arrives_on_its_cpu(const struct end *end)
 {
@@ -106,11 +65,6 @@ static void *run(void *argument)
 	return NULL;
 }
 
-static void read_counts(uint64_t *counts)
-{
-	must(read(must(open("/run/vm/instructions", O_RDONLY)), counts, CPUS * sizeof(*counts)));
-}
-
 int main(int argc, char **argv)
 {
 	uint64_t before[CPUS], after[CPUS];
@@ -130,21 +84,21 @@ int main(int argc, char **argv)
 		*near = (struct end){ .cpu = flow % CPUS, .sends = flow < FLOWS / 2 };
 		*far = (struct end){ .cpu = CPUS + flow % CPUS, .sends = !near->sends };
 		do
-			connect_ends(2 + flow % CPUS, near, far);
+			connect_hosts(2 + flow % CPUS, AF_INET, tcp ? SOCK_STREAM : SOCK_DGRAM,
+				      &near->fd, &far->fd);
 		while (rss && !arrives_on_its_cpu(near));
 	}
 	pthread_barrier_init(&start, NULL, threads + 1);
 	for (int i = 0; i < threads; i++)
-		if (pthread_create(&ends[i].thread, NULL, run, &ends[i]))
-			errx(1, "cannot start a thread");
+		start_thread(&ends[i].thread, run, &ends[i]);
 
 	pthread_barrier_wait(&start);
-	read_counts(before);
+	read_instructions(before, CPUS);
 	pthread_barrier_wait(&start);
 	for (int i = 0; i < threads; i++)
 		pthread_join(ends[i].thread, NULL);
 	usleep(SETTLE_US);
-	read_counts(after);
+	read_instructions(after, CPUS);
 	for (int cpu = 0; cpu < CPUS; cpu++)
 		printf("%lu%c", after[cpu] - before[cpu], cpu < CPUS - 1 ? ' ' : '\n');
 	return 0;

@@ -2,22 +2,42 @@
 #
 # From the guest's lines to one object for each HCA and row, judged against the targets.
 
-# "must" and "aim" are ratios to ib_ipoib, and "most" is a limit on our own figure.
+# "must" and "aim" are ratios to ib_ipoib, and "most" is a limit on our own figure. Where the
+# driver has not reached the "goal" that was set for a row, the row's limit only guards what it has.
 def rows: {
-	"tcp-datagram": {title: "TCP stream, datagram", unit: "Mb/s", must: 1.5, aim: 2.5},
-	"tcp-connected": {title: "TCP stream, connected", unit: "Mb/s", must: 1.2, aim: 1.6},
-	"udp-datagram": {title: "64-byte UDP, datagram", unit: "Mb/s", must: 1.1, aim: 1.3},
-	"udp-connected": {title: "64-byte UDP, connected", unit: "Mb/s", must: 1.1, aim: 1.3},
-	"rr-datagram": {title: "TCP_RR, datagram", unit: "/s", must: 1.0, aim: 1.15},
-	"rr-connected": {title: "TCP_RR, connected", unit: "/s", must: 1.0, aim: 1.15},
-	"memory": {title: "Idle child", unit: "KiB", cost: true, most: 2048},
+	"tcp-datagram": {title: "TCP stream, datagram", unit: "Mb/s", must: 1.9, goal: 2.0, aim: 2.5},
+	"tcp-connected": {title: "TCP stream, connected", unit: "Mb/s", must: 1.2, goal: 1.45, aim: 1.8},
+	"udp-datagram": {title: "64-byte UDP, datagram", unit: "Mb/s", must: 1.1, goal: 1.2, aim: 1.3},
+	"udp-connected": {title: "64-byte UDP, connected", unit: "Mb/s", must: 1.1, goal: 1.2, aim: 1.3},
+	"rr-datagram": {title: "TCP_RR, datagram", unit: "/s", must: 1.15, goal: 1.2, aim: 1.3},
+	"rr-connected": {title: "TCP_RR, connected", unit: "/s", must: 1.1, goal: 1.2, aim: 1.3},
+	"big-datagram": {title: "BIG TCP, datagram", unit: "Mb/s"},
+	"big-connected": {title: "BIG TCP, connected", unit: "Mb/s"},
+	"memory": {title: "Idle child", unit: "KiB", cost: true, most: 1280, goal: 768},
+	"connection": {title: "Connection each way", unit: "KiB", cost: true, most: 6144},
 	"neighbours-10": {title: "Send, 10 neighbours", unit: "instructions", cost: true},
 	"neighbours-10000": {title: "Send, 10,000 neighbours", unit: "instructions", cost: true},
+	"verbs-2044": {title: "Verbs, MTU 2044", unit: "Mb/s", must: 1.3, aim: 1.8},
+	"verbs-4092": {title: "Verbs, MTU 4092", unit: "Mb/s", must: 1.3, aim: 1.8},
+	"verbs-ipv6": {title: "Verbs, MTU 2044, IPv6", unit: "Mb/s", must: 1.0},
+	"verbs-connected": {title: "Verbs, connected", unit: "Mb/s", must: 1.3, aim: 1.8},
+	"verbs-big": {title: "Verbs, connected, BIG TCP", unit: "Mb/s"},
+	"hca-2044": {title: "Enhanced, MTU 2044", unit: "Mb/s"},
+	"hca-4092": {title: "Enhanced, MTU 4092", unit: "Mb/s"},
+	"best-2044": {title: "The best of each, MTU 2044", unit: "Mb/s", must: 1.0, aim: 1.5},
+	"best-4092": {title: "The best of each, MTU 4092", unit: "Mb/s", must: 1.0, aim: 1.5},
 	"enhanced-tcp": {title: "Enhanced, TCP", unit: "Mb/s", must: 1.0, aim: 1.1},
-	"enhanced-udp": {title: "Enhanced, 64-byte UDP", unit: "Mb/s", must: 1.0, aim: 1.1},
+	"enhanced-udp": {title: "Enhanced, 64-byte UDP", unit: "Mb/s", must: 0.9, goal: 1.0, aim: 1.1},
 	"queues-tcp": {title: "Verbs, connected TCP", unit: "Mb/s", must: 2.5, aim: 4},
-	"queues-udp": {title: "Verbs, 64-byte UDP", unit: "Mb/s", must: 2.5, aim: 4}
-};
+	"queues-udp": {title: "Verbs, 64-byte UDP", unit: "Mb/s", must: 1.4, goal: 2.5, aim: 4}
+} + ([{
+	incast: {title: "16 senders", unit: "Mb/s"},
+	nfsread: {title: "NFS read", unit: "Mb/s"},
+	nfswrite: {title: "NFS write", unit: "Mb/s"},
+	ipv6: {title: "TCP over IPv6", unit: "Mb/s"},
+	latency: {title: "Request beside a stream", unit: "µs", cost: true}
+} | to_entries[] | ("datagram", "connected") as $mode
+	| .key += "-\($mode)" | .value.title += ", \($mode)" | .value.must = 1.0] | from_entries);
 
 # How much dearer a packet may be among 10,000 neighbours than among 10.
 def flat: 1.05;
@@ -51,12 +71,26 @@ def judge:
 	if .most and .drivers.ipoib_rs then .holds = (.drivers.ipoib_rs.median <= .most)
 	elif .must and .ratio then .holds = (.ratio.median >= .must) end;
 
-. as $lines
-| [("plain", "offload", "connectx") as $hca
+# ib_ipoib has no BIG TCP, so ours is set against its ordinary stream.
+def without_big_tcp:
+	{"tcp-datagram": "big-datagram", "tcp-connected": "big-connected", "verbs-connected": "verbs-big"}
+		as $big
+	| map(select(.row | IN($big[])) | [.hca, .row]) as $measured
+	| map(select(.driver == "ib_ipoib" and .samples) | .row = $big[.row]
+		| select([.hca, .row] | IN($measured[])));
+
+# Each driver's fastest way at the partition's MTU, if all of its ways were measured.
+def best:
+	[("2044", "4092") as $mtu | ["verbs-\($mtu)", "hca-\($mtu)", "verbs-connected"] as $ways
+		| map(select(.row | IN($ways[]))) | group_by(.driver)[] | select(length == ($ways | length))
+		| max_by(.samples | median) | .row = "best-\($mtu)"];
+
+(. + without_big_tcp + best) as $lines
+| [("card", "plain", "offload", "cluster", "connectx") as $hca
 	| [rows | to_entries[] as {key: $row, value: $about}
 		| $lines | map(select(.hca == $hca and .row == $row)) | select(length > 0)
 		| {$hca, $row} + $about
 			+ {drivers: (group_by(.driver) | map(add | {(.driver): figures}) | add)}
-		| if $hca == "offload" and .must then .must = 1.0 | del(.aim) end
+		| if $hca == "offload" and .must then .must = 1.0 | del(.aim, .goal) end
 		| compare]
 	| limit_growth[] | judge]

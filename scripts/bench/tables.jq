@@ -18,10 +18,15 @@ def must:
 	if .most then "at most \(.most)" elif .must then .must | fixed(2) else "" end
 	+ if .holds == false then " MISSED" else "" end;
 
+def goal:
+	if .goal | not then ""
+	elif (.most and .drivers.ipoib_rs.median > .goal) or (.ratio and .ratio.median < .goal and .must)
+	then "\(.goal), not reached" else "\(.goal)" end;
+
 def comparison:
-	[["", "Unit", "ipoib_rs", "ib_ipoib", "veth", "Ratio (spread)", "Must", "Aim"]]
+	[["", "Unit", "ipoib_rs", "ib_ipoib", "veth", "Ratio (spread)", "Must", "Aim", "Goal"]]
 	+ map([.title, .unit, (.drivers["ipoib_rs", "ib_ipoib", "veth"].median | figure),
-		(.ratio | spread), must, (.aim | if . then fixed(2) else "" end)]);
+		(.ratio | spread), must, (.aim | if . then fixed(2) else "" end), goal]);
 
 def verbs:
 	[["Per packet, ipoib_rs / ib_ipoib", "Send posts", "Receive posts", "Completions", "Events"]]
