@@ -214,6 +214,16 @@ static void *drain(void *argument)
 	return NULL;
 }
 
+/* The stack gives a neighbour three seconds to answer, and a busy guest's SA can need more. */
+static void connect_patiently(int fd, const union address *address)
+{
+	time_t deadline = time(NULL) + patience();
+
+	while (connect(fd, &address->any, sizeof(*address)))
+		if (errno != EHOSTUNREACH || time(NULL) > deadline)
+			err(1, "cannot connect");
+}
+
 /* Sends from memory, or else by way of a file, whose pages the socket then borrows. */
 static void send_stream(char **args, int file)
 {
@@ -225,7 +235,10 @@ static void send_stream(char **args, int file)
 	pthread_t thread;
 
 	must(listen(listener, 1));
-	must(connect(out.fd, &address.any, sizeof(address)));
+	if (total)
+		must(connect(out.fd, &address.any, sizeof(address)));
+	else
+		connect_patiently(out.fd, &address);
 	in.fd = must(accept(listener, NULL, NULL));
 	signal(SIGTERM, stop);
 	if (pthread_create(&thread, NULL, drain, &in))
