@@ -7,7 +7,7 @@
 
 use crate::{
     frame::EtherType,
-    segment::{checksum, sum, Headers, IPV4_LEN, IPV6_LEN, TCP},
+    segment::{checksum, sum, Headers, IPV4_LEN, IPV6_LEN},
 };
 
 const TCP_LEN: usize = 20;
@@ -72,14 +72,13 @@ impl Run {
         if most < 2 || tcp[12] & 0x0f != 0 || tcp[13] != ACK {
             return None;
         }
-        let addresses = ip.get(if shape.is_ipv4() { 12 } else { 8 }..)?;
         let mut this = Self {
             protocol,
             shape,
             ip: [0; IPV6_LEN],
             tcp: *tcp,
             options: [0; MAX_OPTIONS],
-            pseudo_header: sum(addresses) + sum(&[0, 0, 0, TCP]),
+            pseudo_header: shape.pseudo_header(ip)?,
             size,
             most,
             count: 0,

@@ -7,7 +7,7 @@
 
 use crate::frame::EtherType;
 
-pub(crate) const TCP: u8 = 6;
+const TCP: u8 = 6;
 const UDP: u8 = 17;
 pub(crate) const IPV4_LEN: usize = 20;
 pub(crate) const IPV6_LEN: usize = 40;
@@ -100,14 +100,20 @@ impl Headers {
         (self.network.into(), if self.is_udp() { 6 } else { 16 })
     }
 
+    /// The sum of the pseudo-header that goes with an IP header, less its length.
+    #[inline]
+    pub(crate) fn pseudo_header(self, ip: &[u8]) -> Option<u64> {
+        let addresses = ip.get(if self.is_ipv4() { 12 } else { 8 }..)?;
+        Some(sum(addresses) + sum(&[0, 0, 0, self.protocol]))
+    }
+
     /// Works out what all segments share, from the large packet's headers.
     #[inline]
     pub fn template(self, headers: &[u8]) -> Option<Template> {
         let (ip, transport) = headers
             .get(..self.size())?
             .split_at_checked(self.network.into())?;
-        let pseudo_header =
-            sum(ip.get(if self.is_ipv4() { 12 } else { 8 }..)?) + sum(&[0, 0, 0, self.protocol]);
+        let pseudo_header = self.pseudo_header(ip)?;
         let (start, rest) = transport.split_first_chunk::<8>()?;
         let fixed = match rest.split_first_chunk::<12>() {
             Some((tcp, options)) => sum(&tcp[..4]) + sum(&[0, 0, tcp[10], tcp[11]]) + sum(options),

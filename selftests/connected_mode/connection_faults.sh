@@ -22,21 +22,13 @@ receive_memory_waits_for_the_first_connection()
 	expect "$(fabric_counter h2 recv_wrs) - $posted >= 32" "buffers posted for the connection"
 }
 
-# Prints how many receives h2 has posted that no packet has used.
-waiting_buffers()
-{
-	echo $(($(fabric_counter h2 recv_wrs) - $(fabric_counter h2 rc_received) - $(fabric_counter h2 ud_received)))
-}
-
-has_buffers() { (($(waiting_buffers) >= $1)); }
-
 # The burst is longer than the queue, and comes while nothing is polled.
 receive_memory_grows_with_a_burst()
 {
 	local buffers packets naks
 
 	pings_at 4 h1 h2 60000
-	buffers=$(waiting_buffers) packets=$(link_get h2 statistics/rx_packets)
+	buffers=$(waiting_buffers h2) packets=$(link_get h2 statistics/rx_packets)
 	naks=$(fabric_counter h2 rnr_naks_sent)
 	defer fault_clear h2
 	fault_silence h2 rc
@@ -45,7 +37,7 @@ receive_memory_grows_with_a_burst()
 	fault_clear h2
 	wait_for has_received h2 $((packets + 120))
 	ours_only
-	wait_for has_buffers $((buffers + 8))
+	wait_for has_buffers h2 $((buffers + 8))
 }
 
 connected_receive_uses_gro()

@@ -53,15 +53,6 @@ runts_do_not_use_up_the_ring()
 	pings_at 4 h2 h1 2044
 }
 
-# Prints how many receives h1 has posted that no packet has used.
-waiting_buffers()
-{
-	awk '$1 == "recv_wrs" { n += $2 } $1 ~ /^(ud|mads)_received$/ { n -= $2 } END { print n }' \
-		"$FABRIC_DEBUG/h1/counters"
-}
-
-has_buffers() { (($(waiting_buffers) >= $1)); }
-
 # A restart discards the old ring's buffers, so the count rises by those of the new ring, less the
 # few that wait to be posted again.
 ring_is_whole_after_a_restart_under_traffic()
@@ -74,11 +65,11 @@ ring_is_whole_after_a_restart_under_traffic()
 	defer kill -CONT "$flood"
 	for _ in {1..5}; do
 		on h1 ip link set ib0 down
-		before=$(waiting_buffers)
+		before=$(waiting_buffers h1)
 		on h1 ip link set ib0 up
 		wait_for has_received h1 $(($(link_get h1 statistics/rx_packets) + 20))
 		kill -STOP "$flood"
-		PATIENCE=10 wait_for has_buffers $((before + 241))
+		PATIENCE=10 wait_for has_buffers h1 $((before + 241))
 		kill -CONT "$flood"
 	done
 }

@@ -14,8 +14,8 @@ setup()
 
 recovers_from()
 {
-	# In enhanced mode the driver posts no datagrams.
-	[[ $1 != @(ud_posts_fail|send_chains_cut|large_posts_refused) ]] || verbs_only
+	# In enhanced mode the driver posts no datagrams, and so has none to complete.
+	[[ $1 != @(ud_completions_held|ud_posts_fail|send_chains_cut|large_posts_refused) ]] || verbs_only
 	defer link_up h1
 	defer mend h1
 	scoped strike "$1"

@@ -144,6 +144,16 @@ hca_count_is()
 	fabric_counter "$1" "$2" count && ((count == $3))
 }
 
+# waiting_buffers HCA: prints how many receives have been posted that no packet has used.
+waiting_buffers()
+{
+	awk '$1 == "recv_wrs" { n += $2 } $1 ~ /^(ud|rc|mads)_received$/ { n -= $2 } END { print n }' \
+		"$FABRIC_DEBUG/$1/counters"
+}
+
+# has_buffers HCA COUNT
+has_buffers() { (($(waiting_buffers "$1") >= $2)); }
+
 # rises HCA COUNTER COMMAND...: the command makes a counter of the fabric rise.
 rises()
 {
