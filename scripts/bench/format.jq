@@ -11,10 +11,11 @@ def fixed($places):
 def heading: {
 	plain: "HCA without offloads",
 	offload: "HCA with checksum and segmentation offload",
+	virtual: "HCA with virtual DMA",
 	cluster: "What clusters run, on an HCA without offloads",
 	card: "Emulated ConnectX: one TCP stream",
 	connectx: "Emulated ConnectX: the busiest of four CPUs"
 }[.];
 
 # The results of each HCA, as an array apiece.
-def by_hca: group_by(.hca as $hca | ["card", "plain", "offload", "cluster", "connectx"] | index($hca))[];
+def by_hca: group_by(.hca as $hca | ["card", "plain", "offload", "virtual", "cluster", "connectx"] | index($hca))[];

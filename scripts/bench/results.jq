@@ -86,7 +86,7 @@ def best:
 		| max_by(.samples | median) | .row = "best-\($mtu)"];
 
 (. + without_big_tcp + best) as $lines
-| [("card", "plain", "offload", "cluster", "connectx") as $hca
+| [("card", "plain", "offload", "virtual", "cluster", "connectx") as $hca
 	| [rows | to_entries[] as {key: $row, value: $about}
 		| $lines | map(select(.hca == $hca and .row == $row)) | select(length > 0)
 		| {$hca, $row} + $about
