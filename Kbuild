@@ -7,8 +7,11 @@ obj-$(SELFTEST_MODULES:y=m) += $(patsubst $(src)/%Kbuild,%,$(wildcard $(src)/sel
 crate-obj = $(foreach c,$1,rust/$c/$c.o)
 crate-use = $(foreach c,$1,-L $(obj)/rust/$c --extern $c) -L $(obj)/rust/sys -L $(obj)/rust/kext
 
-ipoib_rs-y := rust/sys/shims.o rust/sys/trace.o $(call crate-obj,sys kext net rdma trace proto ipoib)
+ipoib_rs-y := rust/sys/shims.o rust/sys/trace.o rust/sys/version.o
+ipoib_rs-y += $(call crate-obj,sys kext net rdma trace proto ipoib)
 softib-y := rust/sys/shims.o $(call crate-obj,sys provider softib)
+
+CFLAGS_rust/sys/version.o += -DIPOIB_RS_VERSION='"$(strip $(file <$(src)/VERSION))"'
 
 # $(call crate,NAME,CRATES IT MAY USE). These lists are the layering: a crate cannot name another.
 # kbuild cannot quote the module name of an object that two modules share, hence modfile.

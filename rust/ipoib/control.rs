@@ -19,6 +19,7 @@ mod outgoing;
 mod pass;
 mod peers;
 mod queues;
+pub(crate) mod rows;
 pub(crate) mod status_table;
 mod tree;
 
@@ -101,6 +102,11 @@ impl Control {
         self.wake();
     }
 
+    /// The time by the clock of its passes.
+    pub(crate) fn now(&self) -> Time {
+        Time(self.epoch.elapsed().as_millis().unsigned_abs())
+    }
+
     /// Its groups and peers, for anyone to read.
     pub(crate) fn status(&self) -> &StatusTable {
         &self.status
@@ -121,8 +127,7 @@ impl Context<'_> {
     fn with<R>(&self, work: impl FnOnce(&mut LinkControl, &mut Pass<'_>) -> R) -> R {
         let _noio = NoIo::enter();
         let mut link = self.control.link.lock();
-        let now = Time(self.control.epoch.elapsed().as_millis().unsigned_abs());
-        work(&mut link, &mut Pass::new(self, now))
+        work(&mut link, &mut Pass::new(self, self.control.now()))
     }
 
     /// Makes a pass, and returns the milliseconds until the next is due.

@@ -2,6 +2,10 @@
 
 //! An interface's counters, and the totals that are made of them.
 
+mod peer;
+
+pub(crate) use peer::PeerCounters;
+
 use crate::port::MAX_CHANNELS;
 use core::ops::Range;
 use kernel::{
@@ -14,7 +18,7 @@ use net::{Name, Statistics};
 macro_rules! counters {
     ($($variant:ident $name:literal,)*) => {
         /// `Documentation/configuration.md` says what each counts.
-        #[derive(Clone, Copy)]
+        #[derive(Clone, Copy, PartialEq, Eq)]
         pub(crate) enum Counter { $($variant,)* }
 
         /// The names that `ethtool -S` shows. Scripts read them, so new ones go at the end.
@@ -199,6 +203,15 @@ impl Counters {
 
     pub(crate) fn bump(&self, counter: Counter) {
         self.add(counter, 1);
+    }
+
+    /// Counts dropped packets, also against their peer if that is known.
+    #[cold]
+    pub(crate) fn add_drops(&self, peer: Option<&PeerCounters>, cause: Counter, packets: u32) {
+        self.add(cause, packets);
+        if let Some(peer) = peer {
+            peer.add_drops(cause, packets);
+        }
     }
 
     /// Our own share of a counter, to which the HCA's driver may have more to add.

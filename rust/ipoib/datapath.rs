@@ -21,6 +21,7 @@ mod rx;
 mod segment;
 mod steering;
 mod tag;
+mod tally;
 mod tx;
 mod ud;
 
@@ -145,6 +146,8 @@ pub(crate) struct DataPath {
     /// There while the queues run. The hot paths have references of their own.
     #[pin]
     routes: SpinLock<Option<Arc<Routes>>>,
+    /// 1 if some queue has counted packets that their peer's counters lack.
+    has_tallies: CacheAligned<Word>,
     faults: Pending,
     stranded: enhanced::Stranded,
     control: Waker,
@@ -176,6 +179,7 @@ impl DataPath {
             steering: Steering::new()?,
             qps <- new_mutex!(KVec::new()),
             routes <- new_spinlock!(None),
+            has_tallies: CacheAligned::default(),
             faults: Pending::new(),
             stranded: enhanced::Stranded::new(),
             control,

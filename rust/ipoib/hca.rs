@@ -88,7 +88,7 @@ impl Served {
             Origin::Port {
                 enhanced: enhanced.is_some(),
             },
-            PKey::new(verbs.default_pkey()?),
+            PKey::new(verbs.pkey_at(0)?),
         );
         Interface::create(
             &self.interfaces,

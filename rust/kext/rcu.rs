@@ -64,9 +64,9 @@ impl<T, G> NewEntry<T, G> {
     }
 
     /// Its two parts, which nobody else sees yet.
-    pub fn parts(&mut self) -> (&T, &mut G) {
+    pub fn parts(&mut self) -> (&mut T, &mut G) {
         let entry = &mut self.0.value;
-        (&entry.shared, entry.guarded.get_mut())
+        (&mut entry.shared, entry.guarded.get_mut())
     }
 }
 

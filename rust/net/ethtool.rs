@@ -38,6 +38,8 @@ pub struct Coalescing {
 pub trait Ethtool: Driver {
     /// The driver's name.
     const NAME: &'static str;
+    /// Its version.
+    const VERSION: &'static str;
     /// The names of its counters.
     const COUNTERS: &'static [&'static str];
 
@@ -116,6 +118,7 @@ impl<T: Ethtool> Ops<T> {
         // SAFETY: ethtool lends `info`, initialised, for writing.
         let info = unsafe { &mut *info };
         fill(&mut info.driver, T::NAME.as_bytes());
+        fill(&mut info.version, T::VERSION.as_bytes());
         fill(&mut info.fw_version, &dev.firmware());
         fill(&mut info.bus_info, dev.bus());
     }

@@ -1,24 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A generic netlink family whose commands dump the state of a driver's devices.
+//! A generic netlink family that dumps the state of a driver's devices, and tells of changes.
+
+mod message;
+
+pub use message::{notify, Value};
 
 use crate::device::{Device, Driver, FamilyRef, Ref};
-use core::{fmt, fmt::Write, ptr::null_mut};
+use core::ptr::null_mut;
 use kernel::{
     error::to_result,
     prelude::*,
-    str::Formatter,
     sync::{
-        atomic::{Atomic, AtomicFlag, Relaxed},
+        atomic::{Atomic, AtomicFlag, Relaxed, Release},
         rcu,
     },
     types::Opaque,
 };
+use message::Header;
 
 /// A driver that reports its state.
 pub trait Status: Driver {
     /// The family's name, shorter than 16 bytes.
     const FAMILY: &'static CStr;
+    /// The name of its multicast group, likewise.
+    const GROUP: &'static CStr;
     /// The numbers of its commands, at most eight.
     const COMMANDS: &'static [u8];
 
@@ -33,16 +39,6 @@ const MAX_COMMANDS: usize = 8;
 /// other records exist, so a dump neither repeats nor misses one while others come and go.
 pub type Position = [u64; 4];
 
-/// An attribute's value.
-pub enum Value<'a> {
-    /// The attribute is left out.
-    None,
-    /// A number.
-    Number(u64),
-    /// Text, cut at 127 bytes.
-    Text(&'a dyn fmt::Display),
-}
-
 /// One part of a dump.
 ///
 /// # Invariants
@@ -55,35 +51,18 @@ pub struct Records {
 }
 
 impl Records {
-    fn put(&mut self, number: u16, value: &Value<'_>) -> Result {
-        to_result(match value {
-            Value::None => 0,
-            // SAFETY: By the invariant, the message is lent for writing.
-            Value::Number(value) => unsafe { sys::nla_put_uint(self.skb, number.into(), *value) },
-            Value::Text(value) => {
-                let mut text = [0; 128];
-                let _ = write!(Formatter::new(&mut text[..127]), "{value}");
-                // SAFETY: By the invariant the message is lent, and the text has a terminator.
-                unsafe { sys::nla_put_string(self.skb, number.into(), text.as_ptr()) }
-            }
-        })
-    }
-
-    /// Begins a message, and returns its header.
-    fn begin(&mut self, command: u8) -> Result<*mut c_void> {
+    /// The header of an answer to the dump's request.
+    fn header(&self, command: u8) -> Header {
         // SAFETY: By the invariant, a dump is in progress and its callback is live.
         let sys::netlink_callback { skb, nlh, .. } = unsafe { *self.callback };
-        // SAFETY: Netlink holds the request's buffer until the dump ends.
-        let port = unsafe { sys::sys_netlink_portid(skb) };
-        // SAFETY: The dump keeps its request, in which the header lies.
-        let sequence = unsafe { (*nlh).nlmsg_seq };
-        let (family, flags) = (FAMILY.0.get(), sys::NLM_F_MULTI as c_int);
-        // SAFETY: By the invariant the message is lent for writing, and the family is static.
-        let header = unsafe { sys::genlmsg_put(self.skb, port, sequence, family, flags, command) };
-        if header.is_null() {
-            return Err(EMSGSIZE);
+        Header {
+            // SAFETY: Netlink holds the request's buffer until the dump ends.
+            port: unsafe { sys::sys_netlink_portid(skb) },
+            // SAFETY: The dump keeps its request, in which the header lies.
+            sequence: unsafe { (*nlh).nlmsg_seq },
+            flags: sys::NLM_F_MULTI as c_int,
+            command,
         }
-        Ok(header)
     }
 
     /// The command that is being answered.
@@ -111,16 +90,8 @@ impl Records {
         if position <= self.position {
             return Ok(());
         }
-        let header = self.begin(command)?;
-        for (number, value) in attributes {
-            if let Err(error) = self.put(number, &value) {
-                // SAFETY: `header` is that of the message that was begun last.
-                unsafe { sys::genlmsg_cancel(self.skb, header) };
-                return Err(error);
-            }
-        }
-        // SAFETY: `header` is that of the message that was begun last.
-        unsafe { sys::genlmsg_end(self.skb, header) };
+        // SAFETY: By the invariant the buffer is lent for writing, to a dump of the family.
+        unsafe { message::append(self.skb, self.header(command), attributes) }?;
         self.position = position;
         Ok(())
     }
@@ -134,7 +105,8 @@ unsafe impl Sync for Static {}
 /// Static, since a dump keeps only the module, and may go on after the family is unregistered.
 static FAMILY: Static = Static(Opaque::zeroed());
 static USED: AtomicFlag = AtomicFlag::new(false);
-/// The sysfs group that marks the driver's devices, or null.
+/// The sysfs group that marks the driver's devices. It is null unless the family is registered, and
+/// becomes so a grace period before the family goes.
 static MARK: Atomic<*const sys::attribute_group> = Atomic::new(core::ptr::null());
 
 /// The registered family. A module can make one, once.
@@ -158,12 +130,25 @@ impl<T: Status> Registration<T> {
         ops
     };
 
+    const GROUP: &'static sys::genl_multicast_group = &{
+        let (mut name, text) = ([0; 16], T::GROUP.to_bytes_with_nul());
+        // With too long a name, this fails at compile time.
+        let mut index = 0;
+        while index < text.len() {
+            name[index] = text[index];
+            index += 1;
+        }
+        sys::genl_multicast_group { name, flags: 0 }
+    };
+
     /// Registers it for the devices of `family`.
     pub fn new(module: &'static ThisModule, family: FamilyRef<T>) -> Result<Self> {
         let mut raw = sys::genl_family {
             version: 1,
             n_ops: T::COMMANDS.len() as u8,
             ops: Self::OPS.as_ptr(),
+            n_mcgrps: 1,
+            mcgrps: Self::GROUP,
             module: module.as_ptr().cast(),
             ..Default::default()
         };
@@ -181,7 +166,7 @@ impl<T: Status> Registration<T> {
         unsafe { FAMILY.0.get().write(raw) };
         // SAFETY: The family is complete and static, and `drop` unregisters it.
         to_result(unsafe { sys::genl_register_family(FAMILY.0.get()) })?;
-        MARK.store(family.0.sysfs_group, Relaxed);
+        MARK.store(family.0.sysfs_group, Release);
         Ok(Self { _family: family })
     }
 
@@ -249,8 +234,8 @@ impl<T: Status> Registration<T> {
 impl<T: Status> Drop for Registration<T> {
     fn drop(&mut self) {
         MARK.store(null_mut(), Relaxed);
+        rcu::synchronize_rcu();
         // SAFETY: `new` registered the family, and only this unregisters it.
         unsafe { sys::genl_unregister_family(FAMILY.0.get()) };
-        rcu::synchronize_rcu();
     }
 }

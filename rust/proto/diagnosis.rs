@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Why a link has no carrier.
+//! Why a link has no carrier, and why a path, a join or a connection has failed.
 //!
 //! A refused join does not say what was wrong. The group's own record does (InfiniBand
 //! Architecture, volume 1, 15.2.5.17), so we ask for that and compare it with the port.
@@ -8,6 +8,7 @@
 use crate::{
     address::{Gid, Guid, PKey},
     rate::{Gbps, Rate, RateCode},
+    time::Failure,
 };
 use core::fmt;
 
@@ -16,6 +17,8 @@ pub type Mad = [u8; 256];
 
 const RECORD: usize = 56;
 const NO_RECORDS: u16 = 0x0300;
+/// What Linux itself answers on a port whose subnet manager has stopped.
+const UNSUPPORTED: u16 = 0x000c;
 
 /// A Get of the MCMemberRecord of `group`, but for its transaction id.
 pub fn group_query(group: Gid) -> Mad {
@@ -45,7 +48,8 @@ pub enum Cause {
     ParentDown,
     /// Nothing is wrong yet.
     Joining,
-    /// The subnet manager has made no broadcast group.
+    /// The SA shows us no broadcast group. OpenSM also hides one from a port that it does not
+    /// count as a member of the partition.
     NoGroup(PKey),
     /// The group's MTU and the port's, in bytes.
     Mtu(u32, u32),
@@ -53,7 +57,7 @@ pub enum Cause {
     Rate(u32, u32),
     /// The join was refused for a reason that we cannot see.
     Refused,
-    /// The join was not answered.
+    /// The join was not answered, or not by an SA.
     Silent,
     /// This host ran out of something.
     Resources,
@@ -68,6 +72,7 @@ impl Cause {
         );
         match u16::from_be_bytes([answer[4], answer[5]]) {
             NO_RECORDS => Self::NoGroup(pkey),
+            UNSUPPORTED => Self::Silent,
             0 if mtu <= 5 && (128 << mtu) > port_mtu => Self::Mtu(128 << mtu, port_mtu),
             0 if port_rate.cap(rate) != rate => {
                 Self::Rate(rate.mbps().unwrap_or(0), port_rate.mbps().unwrap_or(0))
@@ -106,7 +111,10 @@ impl fmt::Display for Cause {
             Self::NoGuid(guid) => write!(f, "GUID {guid} is not in the port's table"),
             Self::ParentDown => f.write_str("the parent interface, which receives for it, is down"),
             Self::Joining => f.write_str("joining the broadcast group"),
-            Self::NoGroup(pkey) => write!(f, "partition {pkey} has no broadcast group"),
+            Self::NoGroup(pkey) => write!(
+                f,
+                "partition {pkey} has no broadcast group, or the SA does not admit this port to it"
+            ),
             Self::Mtu(group, port) => {
                 write!(f, "the group's MTU, {group}, is above the port's, {port}")
             }
@@ -121,6 +129,56 @@ impl fmt::Display for Cause {
             Self::Refused => f.write_str("the SA refused"),
             Self::Silent => f.write_str("the SA does not answer"),
             Self::Resources => f.write_str("out of memory or HCA resources"),
+        }
+    }
+}
+
+/// What last went wrong with a peer or a group.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LastError {
+    /// The SA refused the path query or the join.
+    SaRefused,
+    /// The SA did not answer.
+    SaSilent,
+    /// This host lacked memory, or its HCA refused a verb.
+    Resources,
+    /// The peer rejected the connection request.
+    Rejected,
+    /// The peer did not answer the request.
+    Unanswered,
+    /// The peer's reply made no sense.
+    Malformed,
+    /// The peer disconnected.
+    Disconnected,
+    /// A send on the connection failed.
+    SendFailed,
+    /// The connection stopped completing sends.
+    Stalled,
+}
+
+impl LastError {
+    /// The error of a request to the SA, unless the request was only put off.
+    pub fn of_request(failure: Failure) -> Option<Self> {
+        match failure {
+            Failure::NotReady => None,
+            Failure::Refused => Some(Self::SaRefused),
+            Failure::Silent => Some(Self::SaSilent),
+            Failure::Local => Some(Self::Resources),
+        }
+    }
+
+    /// A word for programs.
+    pub fn keyword(self) -> &'static str {
+        match self {
+            Self::SaRefused => "sa-refused",
+            Self::SaSilent => "sa-silent",
+            Self::Resources => "no-resources",
+            Self::Rejected => "connection-rejected",
+            Self::Unanswered => "connection-unanswered",
+            Self::Malformed => "connection-malformed",
+            Self::Disconnected => "connection-closed",
+            Self::SendFailed => "connection-failed",
+            Self::Stalled => "connection-stalled",
         }
     }
 }

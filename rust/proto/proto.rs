@@ -24,3 +24,6 @@ pub mod status;
 pub mod table;
 pub mod text;
 pub mod time;
+
+/// The project's version, which the module, `ipoibstat` and the packages share.
+pub const VERSION: &str = include_str!("../../VERSION").trim_ascii();

@@ -13,6 +13,9 @@ pub const DUMP: u8 = 1;
 /// Every command: [`DUMP`], and the [`Record::dump_command`] of each kind.
 pub const COMMANDS: &[u8] = &[DUMP, 2, 3, 4, 5];
 
+/// The multicast group that is told of changes.
+pub const MONITOR: &core::ffi::CStr = c"monitor";
+
 /// The command of a message in the dump.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
@@ -35,6 +38,11 @@ impl Record {
             Self::Link => 5,
             other => other as u8,
         }
+    }
+
+    /// The command of a message to [`MONITOR`] about a link, a peer or a group.
+    pub fn notification(self) -> u8 {
+        self as u8 + 5
     }
 }
 
@@ -89,4 +97,18 @@ fields! {
     19 Count "count" Number,
     20 Interface "interface" Text,
     21 DataPath "data_path" Text,
+    22 GroupMtu "group_mtu" Number,
+    23 ConnectionMtu "connection_mtu" Number,
+    24 Reconnections "reconnections" Number,
+    25 LastError "last_error" Text,
+    26 LastErrorAge "last_error_age" Number,
+    27 TxPackets "tx_packets" Number,
+    28 TxBytes "tx_bytes" Number,
+    29 RxConnected "rx_connected" Number,
+    30 RxConnectedBytes "rx_connected_bytes" Number,
+    31 TxOversize "tx_oversize" Number,
+    32 TxUnresolved "tx_unresolved" Number,
+    33 TxBacklogFull "tx_backlog_full" Number,
+    34 TxMapFailed "tx_map_failed" Number,
+    35 TxFailed "tx_failed" Number,
 }

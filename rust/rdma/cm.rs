@@ -14,7 +14,7 @@ use kernel::{
     new_spinlock,
     prelude::*,
     sync::{
-        atomic::{Atomic, AtomicFlag, Relaxed},
+        atomic::{Atomic, Relaxed},
         SetOnce, SpinLock,
     },
 };
@@ -48,15 +48,26 @@ pub enum Rejection {
     Invalid,
 }
 
+/// How the peer ended a connection or a request.
+#[derive(Clone, Copy)]
+pub enum Ending {
+    /// It did not answer.
+    Unanswered,
+    /// It, or its connection manager, sent a rejection.
+    Rejected,
+    /// It disconnected.
+    Disconnected,
+}
+
 struct Mailbox {
     reply: SetOnce<PrivateData>,
-    ended: AtomicFlag,
+    ended: SetOnce<Ending>,
     waker: Waker,
 }
 
 impl Mailbox {
     fn new(waker: Waker) -> Result<KBox<Self>> {
-        let (reply, ended) = (SetOnce::new(), AtomicFlag::new(false));
+        let (reply, ended) = (SetOnce::new(), SetOnce::new());
         Ok(KBox::new(
             Self {
                 reply,
@@ -83,11 +94,15 @@ impl Mailbox {
                 let data = unsafe { *event.private_data.cast() };
                 mailbox.reply.populate(data);
             }
-            sys::IB_CM_REQ_ERROR
-            | sys::IB_CM_REP_ERROR
-            | sys::IB_CM_REJ_RECEIVED
-            | sys::IB_CM_DREQ_RECEIVED
-            | sys::IB_CM_TIMEWAIT_EXIT => mailbox.ended.store(true, Relaxed),
+            sys::IB_CM_REQ_ERROR | sys::IB_CM_REP_ERROR => {
+                mailbox.ended.populate(Ending::Unanswered);
+            }
+            sys::IB_CM_REJ_RECEIVED => {
+                mailbox.ended.populate(Ending::Rejected);
+            }
+            sys::IB_CM_DREQ_RECEIVED | sys::IB_CM_TIMEWAIT_EXIT => {
+                mailbox.ended.populate(Ending::Disconnected);
+            }
             _ => return 0,
         }
         mailbox.waker.wake();
@@ -206,10 +221,15 @@ impl Connection {
         self.id.context.reply.copy()
     }
 
-    /// Whether the peer has refused, fallen silent or disconnected.
-    pub fn has_ended(&self) -> bool {
-        let unanswered = |deadline: &Deadline| self.reply().is_none() && deadline.has_passed();
-        self.id.context.ended.load(Relaxed) || self.deadline.as_ref().is_some_and(unanswered)
+    /// How it has ended, if it has.
+    pub fn ending(&self) -> Option<Ending> {
+        let is_overdue =
+            self.reply().is_none() && self.deadline.as_ref().is_some_and(Deadline::has_passed);
+        self.id
+            .context
+            .ended
+            .copy()
+            .or(is_overdue.then_some(Ending::Unanswered))
     }
 
     /// Moves `qp` to `state` with what the two ends agreed, as changed by `adjust`.

@@ -214,12 +214,12 @@ impl Port {
         true
     }
 
-    /// The first entry of its P_Key table.
-    pub fn default_pkey(&self) -> Result<u16> {
+    /// An entry of its P_Key table.
+    pub fn pkey_at(&self, index: u16) -> Result<u16> {
         let mut pkey = 0;
-        // SAFETY: By the invariant, the device is live and has this port.
+        // SAFETY: By the invariant, the device is live and has this port. The index is checked there.
         to_result(unsafe {
-            sys::ib_get_cached_pkey(self.device.as_raw(), self.number, 0, &mut pkey)
+            sys::ib_get_cached_pkey(self.device.as_raw(), self.number, index.into(), &mut pkey)
         })?;
         Ok(pkey)
     }

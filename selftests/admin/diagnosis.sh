@@ -97,7 +97,8 @@ no_broadcast_group()
 {
 	ours_only
 	child_up 2
-	explains child no-broadcast-group "partition 0x8002 has no broadcast group" '"ipoib" flag'
+	explains child no-broadcast-group \
+		"partition 0x8002 has no broadcast group, or the SA does not admit this port to it" '"ipoib" flag'
 }
 
 group_mtu_above_the_ports()

@@ -89,6 +89,7 @@ impl Driver for Dummy {
 
 impl Ethtool for Dummy {
     const NAME: &'static str = "net_misuse";
+    const VERSION: &'static str = "0";
     const COUNTERS: &'static [&'static str] = &[];
 
     fn firmware(&self) -> [u8; 32] {

@@ -81,7 +81,7 @@ attribute-sets:
       -
         name: membership
         type: string
-        doc: Either full or send-only.
+        doc: Full or send-only for a group, and full or limited for the partition of a link.
       -
         name: count
         type: uint
@@ -94,6 +94,62 @@ attribute-sets:
         name: data-path
         type: string
         doc: Who carries the datagrams, which is either enhanced or verbs.
+      -
+        name: group-mtu
+        type: uint
+        doc: The largest datagram payload of the broadcast group, while the link has carrier.
+      -
+        name: connection-mtu
+        type: uint
+        doc: The largest packet that the open connection to a peer carries.
+      -
+        name: reconnections
+        type: uint
+        doc: How many connections to a peer have followed the first.
+      -
+        name: last-error
+        type: string
+        doc: A keyword for the last failure of a peer or a group, as ipoibstat(8) lists them.
+      -
+        name: last-error-age
+        type: uint
+        doc: The seconds since that failure of a peer.
+      -
+        name: tx-packets
+        type: uint
+        doc: The packets sent to a peer. This and the counters below are absent from notifications.
+      -
+        name: tx-bytes
+        type: uint
+        doc: Their bytes.
+      -
+        name: rx-connected
+        type: uint
+        doc: The packets received from a peer on connections.
+      -
+        name: rx-connected-bytes
+        type: uint
+        doc: Their bytes.
+      -
+        name: tx-oversize
+        type: uint
+        doc: The packets for a peer that were dropped for the cause of this name.
+      -
+        name: tx-unresolved
+        type: uint
+        doc: The packets for a peer that were dropped for the cause of this name.
+      -
+        name: tx-backlog-full
+        type: uint
+        doc: The packets for a peer that were dropped for the cause of this name.
+      -
+        name: tx-map-failed
+        type: uint
+        doc: The packets for a peer that were dropped for the cause of this name.
+      -
+        name: tx-failed
+        type: uint
+        doc: The packets for a peer that were dropped for the cause of this name.
 
 operations:
   list:
@@ -124,6 +180,8 @@ operations:
             - state
             - reason
             - data-path
+            - membership
+            - group-mtu
     -
       name: peer-get
       doc: Dump the ports that the interfaces send to.
@@ -141,6 +199,19 @@ operations:
             - state
             - transport
             - connection
+            - connection-mtu
+            - reconnections
+            - last-error
+            - last-error-age
+            - tx-packets
+            - tx-bytes
+            - rx-connected
+            - rx-connected-bytes
+            - tx-oversize
+            - tx-unresolved
+            - tx-backlog-full
+            - tx-map-failed
+            - tx-failed
     -
       name: group-get
       doc: Dump the multicast groups of the interfaces.
@@ -153,6 +224,7 @@ operations:
             - lid
             - membership
             - state
+            - last-error
     -
       name: drops-get
       doc: Dump each cause of drops of each interface.
@@ -187,3 +259,27 @@ operations:
             - state
             - reason
             - data-path
+            - membership
+            - group-mtu
+    -
+      name: link-ntf
+      doc: |
+        A link has a new state. This has only its interface, state and reason. A
+        link that loses carrier forgets its peers and groups with no further message.
+      notify: link-get
+      mcgrp: monitor
+    -
+      name: peer-ntf
+      doc: A peer is new, its path or its connection has changed, or its state is forgotten.
+      notify: peer-get
+      mcgrp: monitor
+    -
+      name: group-ntf
+      doc: A group is new, its membership has changed, or its state is forgotten.
+      notify: group-get
+      mcgrp: monitor
+
+mcast-groups:
+  list:
+    -
+      name: monitor

@@ -40,6 +40,7 @@ fn restart_with_channels(dev: &Device<Interface>, rtnl: &Rtnl, count: u32) -> Re
 
 impl Ethtool for Interface {
     const NAME: &'static str = "ipoib_rs";
+    const VERSION: &'static str = proto::VERSION;
     const COUNTERS: &'static [&'static str] = counters::NAMES;
 
     fn firmware(&self) -> [u8; 32] {

@@ -3,7 +3,10 @@
 //! An interface's state as the records that `ipoibstat` reads.
 
 use crate::{
-    control::status_table::{Row, Section},
+    control::{
+        rows::{number, text, Row},
+        status_table::Section,
+    },
     counters,
     interface::Interface,
 };
@@ -16,11 +19,7 @@ use net::{
     Device, Name,
 };
 use proto::{
-    address::{Destination, Gid, Lid},
-    group::{self, Role},
-    outbound,
-    path::Path,
-    rate::{Gbps, RateCode},
+    address::PKey,
     status::{self, Field, Record},
 };
 
@@ -35,17 +34,19 @@ impl Dump<'_> {
         [status::DUMP, record.dump_command()].contains(&self.records.command())
     }
 
-    fn add<const N: usize>(
+    fn add<'a>(
         &mut self,
         position: Position,
         record: Record,
-        fields: [(Field, Value<'_>); N],
+        fields: impl IntoIterator<Item = (Field, Value<'a>)>,
     ) -> Result {
         let (command, interface) = match self.records.command() {
             _ if !self.wants(record) => return Ok(()),
             status::DUMP => (record as u8, Value::None),
             command => (command, Text(&self.interface)),
         };
+        // The map shortens the lifetime of each value to that of the name.
+        let fields = fields.into_iter().map(|(field, value)| (field, value));
         let fields = Iterator::chain([(Field::Interface, interface)].into_iter(), fields);
         self.records.add(
             position,
@@ -57,12 +58,15 @@ impl Dump<'_> {
 
 const LINK: Position = [Section::Link as u64, 0, 0, 0];
 
-fn number(value: Option<impl Into<u64>>) -> Value<'static> {
-    value.map_or(Value::None, |value| Number(value.into()))
-}
-
-fn text(value: &Option<impl core::fmt::Display>) -> Value<'_> {
-    value.as_ref().map_or(Value::None, |value| Text(value))
+/// What kind of member of a partition the port is, if any.
+fn membership(dev: &Interface, pkey: PKey) -> Option<&'static str> {
+    let port = &dev.port().verbs;
+    let entry = port.pkey_at(port.find_pkey(pkey.get())?).ok()?;
+    Some(if entry == pkey.get() {
+        "full"
+    } else {
+        "limited"
+    })
 }
 
 fn link(dump: &mut Dump<'_>, dev: &Device<Interface>) -> Result {
@@ -106,84 +110,43 @@ fn link(dump: &mut Dump<'_>, dev: &Device<Interface>) -> Result {
             ),
             (Field::Reason, text(&cause)),
             (Field::DataPath, Text(&dev.datapath.name())),
+            (Field::Membership, text(&membership(dev, identity.pkey))),
+            (
+                Field::GroupMtu,
+                number(cause.is_none().then_some(identity.group_mtu)),
+            ),
         ],
     )
 }
 
-fn peer(
-    dump: &mut Dump<'_>,
-    position: Position,
-    key: Destination,
-    state: Path,
-    path: Option<(Lid, RateCode)>,
-    connection: outbound::Phase,
-) -> Result {
-    let mbps = path.and_then(|(_, rate)| rate.mbps());
-    let state = match (state, path) {
-        (Path::Known(_), _) => "resolved",
-        (_, Some(_)) => "stale",
-        (Path::Due(0) | Path::Asking(0), None) => "resolving",
-        (_, None) => "unreachable",
-    };
-    let (transport, connection) = match connection {
-        outbound::Phase::Idle => ("UD", None),
-        outbound::Phase::Due(_) | outbound::Phase::Requested(_) => ("UD", Some("connecting")),
-        outbound::Phase::Resting(_) => ("UD", Some("backing-off")),
-        outbound::Phase::Open(_) => ("RC", Some("open")),
-    };
-    dump.add(
-        position,
-        Record::Peer,
-        [
-            (Field::Guid, Text(&key.gid.guid())),
-            (Field::Gid, Text(&key.gid)),
-            (Field::Qpn, Number(key.qpn.get().into())),
-            (Field::Lid, number(path.map(|(lid, _)| lid.0))),
-            (Field::Rate, text(&mbps.map(Gbps))),
-            (Field::Mbps, number(mbps)),
-            (Field::State, Text(&state)),
-            (Field::Transport, Text(&transport)),
-            (Field::Connection, text(&connection)),
-        ],
-    )
-}
-
-fn group(
-    dump: &mut Dump<'_>,
-    position: Position,
-    gid: Gid,
-    state: group::Group,
-    lid: Option<u16>,
-) -> Result {
-    let membership = if state.role() == Role::Full {
-        "full"
-    } else {
-        "send-only"
-    };
-    let state = match state.phase() {
-        group::Phase::Member => "joined",
-        group::Phase::Due | group::Phase::Joining => "joining",
-        group::Phase::Idle | group::Phase::Resting(_) => "failed",
-    };
-    dump.add(
-        position,
-        Record::Group,
-        [
-            (Field::Gid, Text(&gid)),
-            (Field::Lid, number(lid)),
-            (Field::Membership, Text(&membership)),
-            (Field::State, Text(&state)),
-        ],
-    )
+/// Adds a group, or a peer with its counters.
+fn group_or_peer(dump: &mut Dump<'_>, dev: &Interface, position: Position, row: Row) -> Result {
+    if !dump.wants(row.record()) {
+        return Ok(());
+    }
+    let counters = dev.datapath.peer_counters(row.key());
+    let counts = counters.iter().flat_map(|counters| counters.read());
+    row.describe(dev.control.now(), |fields| {
+        let counts = counts.map(|(field, count)| (field, Number(count)));
+        dump.add(
+            position,
+            row.record(),
+            Iterator::chain(fields.iter().copied(), counts),
+        )
+    })
 }
 
 impl Status for Interface {
     const FAMILY: &'static CStr = status::FAMILY;
+    const GROUP: &'static CStr = status::MONITOR;
     const COMMANDS: &'static [u8] = status::COMMANDS;
 
     fn report(dev: &Device<Self>, records: &mut Records) -> Result {
         let (mut last, interface) = (records.position(), dev.netdev().name());
         let dump = &mut Dump { records, interface };
+        if last < LINK && dump.wants(Record::Peer) {
+            dev.datapath.with(dev.tx()).collect_tallies();
+        }
         // This record costs a query of the HCA.
         if last < LINK && dump.wants(Record::Link) {
             link(dump, dev)?;
@@ -196,15 +159,7 @@ impl Status for Interface {
             )?;
         }
         while let Some((position, row)) = dev.control.status().after(last) {
-            match row {
-                Row::Group { gid, state, lid } => group(dump, position, gid, state, lid)?,
-                Row::Peer {
-                    key,
-                    state,
-                    path,
-                    connection,
-                } => peer(dump, position, key, state, path, connection)?,
-            }
+            group_or_peer(dump, dev, position, row)?;
             last = position;
         }
         Ok(())

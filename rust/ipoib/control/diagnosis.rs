@@ -2,10 +2,11 @@
 
 //! Finding out why a link has no carrier, and saying so once.
 
-use super::{groups::Groups, pass::Pass, TICK_MS};
-use net::Level;
+use super::{groups::Groups, pass::Pass, rows::text, TICK_MS};
+use net::{status::Value, Level};
 use proto::{
     diagnosis::{self, Cause},
+    status::{Field, Record},
     time::{Failure, Time},
 };
 use rdma::mad::Question;
@@ -73,7 +74,15 @@ impl Diagnosis {
             (_, Some(Failure::NotReady) | None) => Cause::Joining,
         };
         let shown = (!pass.netdev.has_carrier()).then_some(cause);
-        pass.publish(|found| found.cause = shown);
+        if pass.found.cause != shown {
+            pass.publish(|found| found.cause = shown);
+            let state = shown.map_or("up", Cause::keyword);
+            let fields = [
+                (Field::State, Value::Text(&state)),
+                (Field::Reason, text(&shown)),
+            ];
+            pass.status.notify(Record::Link, &fields);
+        }
         if self.last.replace(cause) != Some(cause) {
             let parent_says_so = pass.parent().is_some_and(|parent| parent.is_running());
             self.log_at = match cause {

@@ -5,7 +5,7 @@
 use super::{
     fabric::{Age, Identity},
     pass::{failure, LogOnce, Pass},
-    status_table::Row,
+    rows::{GroupRow, Row},
     Change,
 };
 use crate::{
@@ -74,11 +74,8 @@ impl Group {
     }
 
     fn row(&self, gid: Gid) -> Row {
-        Row::Group {
-            gid,
-            state: self.state,
-            lid: self.record.map(|record| record.lid()),
-        }
+        let lid = self.record.map(|record| record.lid());
+        Row::Group(GroupRow::new(gid, self.state, lid, self.failure))
     }
 
     fn step(&mut self, pass: &Pass<'_>, gid: Gid, event: Event) -> Option<Role> {

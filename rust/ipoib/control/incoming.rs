@@ -86,10 +86,19 @@ impl Accepted {
 
     fn reconcile(&mut self, pass: &mut Pass<'_>) {
         let seen = pass.datapath.rx_connection_events(self.channel, &self.qp);
+        if seen.packets > 0 {
+            if let Some(peer) = pass.datapath.peer_counters(self.peer) {
+                peer.add_received(seen.packets, seen.bytes);
+            }
+        }
         let events = self.qp.events();
         let ended = seen.failed
             || events.contains(qp::Event::Failed)
-            || self.connection.as_ref().is_some_and(Connection::has_ended);
+            || self
+                .connection
+                .as_ref()
+                .and_then(Connection::ending)
+                .is_some();
         for (happened, event) in [
             (seen.active, Event::Traffic),
             (ended, Event::End),

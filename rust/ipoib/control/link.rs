@@ -171,7 +171,7 @@ impl LinkControl {
         }
         // A parent follows the table's first entry, and a child its own key.
         let pkey = match pass.parent() {
-            None => PKey::new(port.default_pkey()?),
+            None => PKey::new(port.pkey_at(0)?),
             Some(_) => pass.found.identity.pkey,
         };
         let mut rate = Rate::from_verbs(state.speed, state.width);
@@ -268,6 +268,9 @@ impl LinkControl {
                 self.tick_at = pass.now.after(TICK_MS);
             }
             pass.wake_at(Some(self.tick_at));
+        }
+        if pass.tick {
+            pass.datapath.collect_tallies();
         }
         if pass.has(Change::PortDown) {
             self.retreat(pass, Event::PortLost);

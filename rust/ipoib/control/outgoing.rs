@@ -12,6 +12,7 @@ use kernel::{prelude::*, sync::Arc};
 use net::skb::{LoweredMtu, Skb};
 use proto::{
     address::Destination,
+    diagnosis::LastError,
     frame::MAX_MTU,
     handshake::{self, Hello},
     outbound::{Action, Event, Outbound, Phase},
@@ -19,7 +20,7 @@ use proto::{
     time::{Progress, Time},
 };
 use rdma::{
-    cm::{Connection, PrivateData, Rejection, RetryParams},
+    cm::{Connection, Ending, PrivateData, Rejection, RetryParams},
     path::Path,
     qp::{self, Kind, Qp, Size},
 };
@@ -60,6 +61,8 @@ struct Attempt {
     channel: usize,
     /// Its place in the transmit path, once it is open.
     id: Option<ConnectionId>,
+    /// The largest packet that the peer takes, from then on.
+    mtu: Option<u32>,
     progress: Progress,
 }
 
@@ -95,11 +98,12 @@ impl Attempt {
             qp,
             channel,
             id: None,
+            mtu: None,
             progress: Progress::default(),
         })
     }
 
-    fn establish(&mut self, pass: &Pass<'_>, reply: PrivateData) -> Result {
+    fn establish(&mut self, pass: &Pass<'_>, key: Destination, reply: PrivateData) -> Result {
         let Some(hello) = Hello::parse(&reply) else {
             pass.counters.bump(Counter::ConnMalformed);
             self.connection.reject(Rejection::Invalid);
@@ -110,23 +114,24 @@ impl Attempt {
             .free_connection_id(self.channel)
             .ok_or(ENOSPC)?;
         self.connection.bind(&self.qp)?;
-        let ring = TxConnection::new(&self.qp, depth(pass), id.tag, hello.mtu.min(MAX_MTU))?;
+        let mtu = hello.mtu.min(MAX_MTU);
+        let ring = TxConnection::new(&self.qp, depth(pass), id.tag, mtu)?;
         self.connection.confirm(&self.qp)?;
-        pass.datapath.add_tx_connection(id, ring);
-        self.id = Some(id);
+        pass.datapath.add_tx_connection(key, id, ring);
+        (self.id, self.mtu) = (Some(id), Some(mtu));
         pass.counters.bump(Counter::ConnOpened);
         Ok(())
     }
 
     /// Returns whether it has just been established, or an error if it is over.
-    fn poll(&mut self, pass: &Pass<'_>) -> Result<bool> {
-        if self.connection.has_ended() || self.qp.events().contains(qp::Event::Failed) {
+    fn poll(&mut self, pass: &Pass<'_>, key: Destination) -> Result<bool> {
+        if self.connection.ending().is_some() || self.qp.events().contains(qp::Event::Failed) {
             return Err(ECONNRESET);
         }
         let Some(id) = self.id else {
             let reply = self.connection.reply();
             return reply.map_or(Ok(false), |reply| {
-                self.establish(pass, reply).map(|()| true)
+                self.establish(pass, key, reply).map(|()| true)
             });
         };
         let (posted, completed) = pass.datapath.tx_connection_progress(id).ok_or(EIO)?;
@@ -135,6 +140,19 @@ impl Attempt {
             return Err(ETIMEDOUT);
         }
         Ok(false)
+    }
+
+    /// What an error of [`Self::poll`] means to an administrator.
+    fn explain(&self, error: Error) -> LastError {
+        match self.connection.ending() {
+            Some(Ending::Rejected) => LastError::Rejected,
+            Some(Ending::Unanswered) => LastError::Unanswered,
+            Some(Ending::Disconnected) => LastError::Disconnected,
+            None if self.id.is_some() && error == ETIMEDOUT => LastError::Stalled,
+            None if self.id.is_some() => LastError::SendFailed,
+            None if error == EPROTO => LastError::Malformed,
+            None => LastError::Resources,
+        }
     }
 }
 
@@ -147,6 +165,9 @@ pub(super) struct Outgoing {
     /// When the last of them has taken effect.
     lowered_by: Time,
     changed: bool,
+    /// How many connections have been established.
+    opened: u32,
+    pub(super) last_error: Option<(Time, LastError)>,
 }
 
 impl Outgoing {
@@ -170,7 +191,8 @@ impl Outgoing {
         action == Some(Action::Request)
     }
 
-    fn fail(&mut self, pass: &Pass<'_>, key: Destination) {
+    fn fail(&mut self, pass: &Pass<'_>, key: Destination, why: LastError) {
+        self.last_error = Some((pass.now, why));
         pass.counters.bump(Counter::ConnFailed);
         self.step(pass, key, Event::Failed(kext::random_u32()));
     }
@@ -209,6 +231,16 @@ impl Outgoing {
     pub(super) fn reset(&mut self, pass: &Pass<'_>, key: Destination) {
         self.step(pass, key, Event::Disable);
         self.forget_lowered(pass);
+    }
+
+    /// How many connections have followed the first.
+    pub(super) fn reconnections(&self) -> u32 {
+        self.opened.saturating_sub(1)
+    }
+
+    /// The largest packet that the open connection carries.
+    pub(super) fn mtu(&self) -> Option<u32> {
+        self.attempt.as_ref()?.mtu
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -260,7 +292,7 @@ impl Outgoing {
         let news = self
             .attempt
             .as_mut()
-            .map_or(Ok(false), |attempt| attempt.poll(pass));
+            .map_or(Ok(false), |attempt| attempt.poll(pass, key));
         if !matches!(news, Ok(false)) {
             let step = if news.is_ok() {
                 c"established"
@@ -270,9 +302,15 @@ impl Outgoing {
             pass.trace_cm(step, key.gid, &news);
         }
         match news {
-            Ok(true) => drop(self.step(pass, key, Event::Established)),
+            Ok(true) => {
+                self.opened = self.opened.saturating_add(1);
+                self.step(pass, key, Event::Established);
+            }
             Ok(false) => {}
-            Err(_) => self.fail(pass, key),
+            Err(error) => {
+                let why = self.attempt.as_ref().map(|attempt| attempt.explain(error));
+                self.fail(pass, key, why.unwrap_or(LastError::Resources));
+            }
         }
         self.step(pass, key, Event::Tick);
         let requests = path.is_some() && *room > 0 && self.step(pass, key, Event::Turn);
@@ -282,7 +320,7 @@ impl Outgoing {
             pass.trace_cm(c"request", key.gid, &attempt);
             match attempt {
                 Ok(attempt) => self.attempt = Some(attempt),
-                Err(_) => self.fail(pass, key),
+                Err(_) => self.fail(pass, key, LastError::Resources),
             }
         }
         pass.wake_at(self.state.deadline());

@@ -2,7 +2,7 @@
 
 //! One pass of the control plane: the time, the events and the state as it began, and its deadline.
 
-use super::{status_table::StatusTable, Change, Changes, Context};
+use super::{status_table::StatusWriter, Change, Changes, Context};
 use crate::{
     counters::Counters,
     datapath::Handle,
@@ -25,7 +25,7 @@ pub(super) struct Pass<'a> {
     pub(super) datapath: Handle<'a>,
     pub(super) port: &'a Port,
     pub(super) counters: &'a Counters,
-    pub(super) status: &'a StatusTable,
+    pub(super) status: StatusWriter<'a>,
     /// Asks for another pass at once.
     pub(super) waker: &'a Waker,
     pub(super) now: Time,
@@ -47,7 +47,11 @@ impl<'a> Pass<'a> {
             datapath: context.datapath,
             port: context.datapath.port(),
             counters: context.datapath.counters(),
-            status: &context.control.status,
+            status: StatusWriter {
+                table: &context.control.status,
+                netdev: context.netdev,
+                now,
+            },
             waker: &context.control.waker,
             now,
             config: context.state.config(),

@@ -9,7 +9,7 @@ use super::{
     outgoing::Outgoing,
     pass::{failure, LogOnce, Pass},
     queues::Queues,
-    status_table::Row,
+    rows::{PeerRow, Row},
     Change,
 };
 use crate::{
@@ -24,6 +24,7 @@ use kernel::{
 use net::skb::Skb;
 use proto::{
     address::{Destination, Gid, Lid, Qpn},
+    diagnosis::LastError,
     path::{self, Event, MAX_QUERIES},
     rate::RateCode,
     time::{Failure, Time},
@@ -47,18 +48,24 @@ pub(super) struct Peer {
     probed_at: Option<Time>,
     /// Its route must be brought up to date.
     outdated: bool,
+    /// The last failure of a query.
+    last_error: Option<(Time, LastError)>,
 }
 
 impl Peer {
     fn row(&self, key: Destination) -> Row {
-        Row::Peer {
+        let errors = [self.last_error, self.outgoing.last_error];
+        Row::Peer(PeerRow {
             key,
-            state: self.state,
+            state: PeerRow::state(self.state, self.path.is_some()),
             path: self
                 .path
                 .map(|path| (Lid(path.lid()), RateCode(path.rate()))),
-            connection: self.outgoing.phase(),
-        }
+            connection: PeerRow::connection(self.outgoing.phase()),
+            connection_mtu: self.outgoing.mtu(),
+            reconnections: self.outgoing.reconnections(),
+            last_error: errors.into_iter().flatten().max_by_key(|&(at, _)| at),
+        })
     }
 
     /// Counts a sweep. If that makes it too old, ends all that it has and returns true.
@@ -86,8 +93,9 @@ impl Peer {
     }
 
     fn fail(&mut self, pass: &Pass<'_>, key: Destination, log_once: &mut LogOnce, why: Failure) {
-        if why != Failure::NotReady {
+        if let Some(error) = LastError::of_request(why) {
             pass.counters.bump(Counter::PathFailures);
+            self.last_error = Some((pass.now, error));
         }
         log_once.log(pass, why, format_args!("find a path to {}", key.gid));
         self.step(pass, key, Event::Failed(why, kext::random_u32()));

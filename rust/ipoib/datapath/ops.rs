@@ -16,7 +16,7 @@ use super::{
     BroadcastParams, ConnectionId, ConnectionRoute, DataPath, Fault, Handle, LidSet, LocalAddress,
     MissPolicy, NextHop, Report, Tx, TxConnection, UnknownSender,
 };
-use crate::counters::Counter;
+use crate::counters::{Counter, PeerCounters};
 use core::mem::{replace, swap, take};
 use kernel::{prelude::*, rbtree::RBTreeNode, sync::Arc};
 use net::{ethtool::Rings, napi::Napi, pool::Pool, skb::List};
@@ -35,8 +35,11 @@ use rdma::{
 /// What an incoming connection has seen.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct RxConnectionEvents {
-    /// A packet has come since the last look.
+    /// A message has come since the last look.
     pub(crate) active: bool,
+    /// The packets that have gone to the stack since then, and their bytes.
+    pub(crate) packets: u64,
+    pub(crate) bytes: u64,
     pub(crate) failed: bool,
     /// Its [`super::DRAIN_MARKER`] has completed.
     pub(crate) drained: bool,
@@ -73,6 +76,11 @@ impl DataPath {
         Some(work(&routes))
     }
 
+    /// The counters of a peer that has a route. This needs no lock of the control plane.
+    pub(crate) fn peer_counters(&self, key: Destination) -> Option<Arc<PeerCounters>> {
+        self.routes.lock().as_ref()?.counters(&key)
+    }
+
     /// Works on the receive side of a channel under its lock.
     fn rx<R>(&self, channel: usize, work: impl FnOnce(&mut Rx) -> R) -> Option<R> {
         self.channel(channel).rx.lock().as_deref_mut().map(work)
@@ -96,7 +104,7 @@ impl Handle<'_> {
     }
 
     /// How many transmit queues can be given packets. A provider may come to use all that it has.
-    fn queue_count(self) -> usize {
+    pub(super) fn queue_count(self) -> usize {
         match self.enhanced {
             true => self.tx.netdev().max_queues().0,
             false => self.channel_count(),
@@ -400,7 +408,13 @@ impl Handle<'_> {
     }
 
     /// Adds an outgoing connection. Packets take it once a route names it.
-    pub(crate) fn add_tx_connection(self, id: ConnectionId, connection: KBox<TxConnection>) {
+    pub(crate) fn add_tx_connection(
+        self,
+        key: Destination,
+        id: ConnectionId,
+        mut connection: KBox<TxConnection>,
+    ) {
+        connection.peer = self.peer_counters(key);
         let connections = &self.channel(id.channel.into()).connections;
         // If the queues are stopped, this is dropped outside the lock.
         let refused = connections.lock().replace(id.tag, Some(connection));
@@ -432,8 +446,10 @@ impl Handle<'_> {
             self.counters.add(Counter::TxLinkDown, lost.len());
             self.send_released(routes, &key);
         });
-        let unsent = removed.as_ref().map_or(0, |it| it.ring.awaited());
-        self.counters.add(Counter::TxFailed, unsent);
+        if let Some(removed) = &removed {
+            let (peer, unsent) = (removed.peer.as_deref(), removed.ring.awaited());
+            self.counters.add_drops(peer, Counter::TxFailed, unsent);
+        }
         removed
     }
 
@@ -480,6 +496,8 @@ impl Handle<'_> {
             let events = &mut rx.connected.connections.get_mut(&qp.id())?.events;
             Some(RxConnectionEvents {
                 active: take(&mut events.active),
+                packets: take(&mut events.packets),
+                bytes: take(&mut events.bytes),
                 ..*events
             })
         });

@@ -10,7 +10,7 @@ use super::{
     segment::Packet,
     tag, DataPath,
 };
-use crate::counters::{Counter, Counters, Traffic};
+use crate::counters::{Counter, Counters, PeerCounters, Traffic};
 use kernel::{prelude::*, sync::Arc};
 use kext::sync::Waker;
 use net::{
@@ -67,6 +67,8 @@ pub(crate) struct TxConnection {
     /// How many packets the ring and the backlog have taken, other than as copies. It wraps.
     taken: u32,
     watch: Watch,
+    /// For the packets that are lost after it has taken them.
+    pub(super) peer: Option<Arc<PeerCounters>>,
 }
 
 impl TxConnection {
@@ -80,6 +82,7 @@ impl TxConnection {
             backlog_bytes: 0,
             taken: 0,
             watch: Watch::Off,
+            peer: None,
         };
         Ok(KBox::new(this, GFP_KERNEL)?)
     }
@@ -139,7 +142,7 @@ impl TxConnection {
             };
             self.backlog_bytes -= len;
             if let Err(cause) = result {
-                counters.bump(cause);
+                counters.add_drops(self.peer.as_deref(), cause, 1);
             }
         }
     }
@@ -275,7 +278,8 @@ impl TxConnections {
         let ours = connection.ring.complete(completion, |skb, plan, sent| {
             connection.bytes_in_flight -= plan.bytes;
             let Some(skb) = skb.filter(|_| sent) else {
-                return counters.add(Counter::TxFailed, plan.packets);
+                let peer = connection.peer.as_deref();
+                return counters.add_drops(peer, Counter::TxFailed, plan.packets);
             };
             traffic.add(plan.packets, plan.bytes);
             poll.consume(skb);

@@ -10,8 +10,8 @@
 
 mod updates;
 
-use super::{parking::Parking, rc::ConnectionId, segment::Packet, DataPath};
-use crate::counters::Counter;
+use super::{parking::Parking, rc::ConnectionId, segment::Packet, tally::Account, DataPath};
+use crate::counters::{Counter, PeerCounters};
 use core::mem::take;
 use kernel::{alloc::Flags, prelude::*, sync::Arc};
 use kext::{
@@ -128,6 +128,8 @@ pub(super) struct Route {
     pub(super) key: Destination,
     /// The handle for its datagrams, and the LID that they go to.
     pub(super) next_hop: Option<(Ah, Lid)>,
+    /// There for a peer. A route that replaces this one takes it over.
+    pub(super) account: Option<Account>,
     view: Word,
     /// 1 if a packet has come this way since the last sweep.
     used: Word,
@@ -146,6 +148,7 @@ impl Route {
     fn entry(
         key: Destination,
         next_hop: Option<(Ah, Lid)>,
+        account: Option<Account>,
         flags: Flags,
     ) -> Result<NewEntry<Self, RouteState>> {
         let hold = |report| MissPolicy { hold: true, report };
@@ -161,11 +164,26 @@ impl Route {
         let route = Self {
             key,
             next_hop,
+            account,
             view: Word::default(),
             used: Word::default(),
         };
         route.publish(&state);
         NewEntry::new(route, state, flags)
+    }
+
+    /// The route for the first packet to a destination. `turn` is for a peer's [`Account`].
+    fn first(key: Destination, turn: u8) -> Result<NewEntry<Self, RouteState>> {
+        let flags = GFP_ATOMIC | __GFP_NOWARN;
+        let counters = (!key.gid.is_multicast()).then(|| Arc::new(PeerCounters::new(), flags));
+        let account = counters
+            .transpose()?
+            .map(|counters| Account { counters, turn });
+        Self::entry(key, None, account, flags)
+    }
+
+    pub(super) fn counters(&self) -> Option<&Arc<PeerCounters>> {
+        self.account.as_ref().map(|account| &account.counters)
     }
 
     #[inline]
@@ -193,7 +211,7 @@ pub(crate) struct NextHop(NewEntry<Route, RouteState>);
 impl NextHop {
     /// By a handle that leads to a LID, or nowhere.
     pub(crate) fn new(key: Destination, way: Option<(Ah, Lid)>) -> Result<Self> {
-        Route::entry(key, way, GFP_KERNEL).map(Self)
+        Route::entry(key, way, None, GFP_KERNEL).map(Self)
     }
 }
 
@@ -209,6 +227,8 @@ struct Shared {
     unconnected: List,
     /// Each port has `2^lmc` LIDs.
     lmc: u8,
+    /// How many peers have been admitted. It wraps.
+    admitted: u8,
 }
 
 impl Shared {
@@ -281,6 +301,7 @@ impl Routes {
             oversize: List::default(),
             unconnected: List::default(),
             lmc: 0,
+            admitted: 0,
         };
         let this = try_pin_init!(Self {
             hasher: RouteHash(HashKey::random()),
@@ -329,8 +350,11 @@ impl Routes {
         if !table.population.add(&key) {
             return Err(Counter::TxTableFull);
         }
-        match Route::entry(key, None, GFP_ATOMIC | __GFP_NOWARN) {
+        match Route::first(key, table.admitted) {
             Ok(entry) if table.report(path, key, Report::New) => {
+                table.admitted = table
+                    .admitted
+                    .wrapping_add((!key.gid.is_multicast()).into());
                 table.insert(bucket, entry);
                 Ok(())
             }

@@ -234,7 +234,11 @@ impl Connected {
         let has_own = connection.ring.is_some();
         if let Some(ring) = connection.ring.as_mut().or(self.shared.as_mut()) {
             failed = failed && (!has_own || ring.owns(&completion));
-            batch.connected(ring, self.mtu, completion);
+            if let Some(len) = batch.connected(ring, self.mtu, completion) {
+                let events = &mut connection.events;
+                events.packets = events.packets.wrapping_add(1);
+                events.bytes = events.bytes.wrapping_add(len as u64);
+            }
             failed |= has_own && ring.top_up().is_err();
         }
         connection.events.active = true;

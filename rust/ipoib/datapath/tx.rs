@@ -9,6 +9,7 @@ use super::{
     enhanced::{self, EnhancedSender},
     routes::{Oversize, Route, Routes, Verdict, View},
     segment::{Packet, WIRE_START},
+    tally::Tallies,
     ud::UdSender,
     DataPath,
 };
@@ -123,6 +124,7 @@ pub(crate) struct Tx {
     /// Packets that go before any new one, as soon as there is room.
     ready: List,
     routes: Arc<Routes>,
+    pub(super) tallies: Tallies,
 }
 
 impl Tx {
@@ -134,6 +136,7 @@ impl Tx {
             last_bucket: LastBucket::default(),
             ready: List::default(),
             routes: routes.clone(),
+            tallies: Tallies::default(),
         };
         Ok(KBox::new(this, GFP_KERNEL)?)
     }
@@ -196,11 +199,10 @@ impl Tx {
             .as_ref()
             .filter(|_| route.view().is_clear(false))?;
         route.touch();
-        Some((
-            queue.netdev().provider()?.running(queue).ok()?,
-            ah,
-            key.qpn.get(),
-        ))
+        let running = queue.netdev().provider()?.running(queue).ok()?;
+        self.tallies
+            .add(path, &route.account, 1, skb.len() - WIRE_START);
+        Some((running, ah, key.qpn.get()))
     }
 
     #[inline(never)]
@@ -273,9 +275,21 @@ impl Tx {
             result = self.consult(path, queue, skb, more);
         }
         result.unwrap_or_else(|cause| {
-            path.counters.bump(cause);
+            self.count_drop(path, queue, cause);
             Outcome::Taken
         })
+    }
+
+    /// Counts the packet that was routed last. The causes that peers count all arise after the
+    /// look-up of its route, so the last key is its own.
+    fn count_drop(&mut self, path: &DataPath, queue: &Queue, cause: Counter) {
+        let key = self.last_bucket.key();
+        let route = key.and_then(|key| {
+            self.routes
+                .find(queue.reading(), &mut self.last_bucket, &key)
+        });
+        let peer = route.and_then(Route::counters).map(|peer| &**peer);
+        path.counters.add_drops(peer, cause, 1);
     }
 
     fn consult(
@@ -351,20 +365,22 @@ impl Tx {
             return Ok(Outcome::Unclear(packet.skb));
         }
         route.touch();
+        let (packets, bytes) = (packet.segments(), packet.skb.len() - WIRE_START);
         if connectable && view.connection().is_some() {
-            return self
+            let outcome = self
                 .unposted
-                .send((path, queue), routes, (route, view), packet, more);
+                .send((path, queue), routes, (route, view), packet, more)?;
+            if let Outcome::Taken = outcome {
+                self.tallies.add(path, &route.account, packets, bytes);
+            }
+            return Ok(outcome);
         }
         let (Some((ah, _)), true) = (&route.next_hop, fits) else {
             return Ok(Outcome::Unclear(packet.skb));
         };
 
         let (qpn, qkey) = (route.key.qpn.get(), broadcast.qkey);
-        let (to, fallbacks) = (
-            Recipient { ah, qpn, qkey },
-            if connectable { packet.segments() } else { 0 },
-        );
+        let to = Recipient { ah, qpn, qkey };
         let outcome = match &mut self.datagrams {
             Datagrams::Verbs(sender) => sender.send(path, queue, packet, to)?,
             Datagrams::Enhanced(sender) => {
@@ -374,8 +390,11 @@ impl Tx {
                 sender.send(path, queue, packet.skb, to, more)?
             }
         };
-        if let (1.., Outcome::Taken) = (fallbacks, &outcome) {
-            path.counters.add(Counter::TxFallback, fallbacks);
+        if let Outcome::Taken = outcome {
+            self.tallies.add(path, &route.account, packets, bytes);
+            if connectable {
+                path.counters.add(Counter::TxFallback, packets);
+            }
         }
         Ok(outcome)
     }

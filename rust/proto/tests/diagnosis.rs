@@ -25,7 +25,7 @@ fn cause(status: u16, mtu: u8, rate: u8) -> String {
 fn the_record_names_the_cause() {
     assert_eq!(
         cause(0x300, 0, 0),
-        "partition 0x8001 has no broadcast group"
+        "partition 0x8001 has no broadcast group, or the SA does not admit this port to it"
     );
     assert_eq!(
         cause(0, 5, 2),
@@ -37,6 +37,7 @@ fn the_record_names_the_cause() {
     );
     assert_eq!(cause(0, 4, 5), "the SA refused");
     assert_eq!(cause(0x200, 5, 3), "the SA refused");
+    assert_eq!(cause(0x00c, 0, 0), "the SA does not answer");
 }
 
 #[test]

@@ -3,8 +3,12 @@
 //! What the control plane's operations do to the table of routes.
 
 use super::{ConnectionRoute, MissPolicy, NextHop, Report, Route, Routes, View};
-use crate::{counters::Counter, datapath::DataPath};
+use crate::{
+    counters::{Counter, PeerCounters},
+    datapath::DataPath,
+};
 use core::mem::{swap, take};
+use kernel::sync::Arc;
 use net::skb::List;
 use proto::{address::Destination, table};
 
@@ -34,6 +38,7 @@ impl Routes {
         };
         let (new, new_state) = entry.parts();
         swap(state, new_state);
+        new.account.clone_from(&old.account);
         new.used.set(old.used.get());
         new.publish(new_state);
         old.view.set(View::REMOVED.0);
@@ -115,6 +120,13 @@ impl Routes {
     /// Frees the removed routes that no transmit can still see, and returns whether others are left.
     pub(in crate::datapath) fn reclaim(&self) -> bool {
         self.table.reclaim()
+    }
+
+    /// The counters of a peer that has a route.
+    pub(in crate::datapath) fn counters(&self, key: &Destination) -> Option<Arc<PeerCounters>> {
+        let (bucket, mut table) = (table::bucket(&self.hasher, key), self.table.lock());
+        let (route, ..) = table.get(bucket, |route| route.key == *key)?;
+        route.counters().cloned()
     }
 
     /// How many packets are parked at a route.

@@ -217,22 +217,25 @@ impl<'a, 'b> Batch<'a, 'b> {
         self.deliver(message, header, 0, local.mtu, audience, verified);
     }
 
+    /// Returns the length of the packet, if the stack got one.
     #[inline(always)]
     pub(super) fn connected(
         &mut self,
         ring: &mut RecvRing<Pool>,
         mtu: u32,
         completion: Completion<'_>,
-    ) {
-        let Some(message) = &mut self.message(ring, completion) else {
-            return;
-        };
+    ) -> Option<usize> {
+        let message = &mut self.message(ring, completion)?;
         let Some(&header) = message.peek().first_chunk() else {
-            return self.path.counters.bump(Counter::RxRunt);
+            self.path.counters.bump(Counter::RxRunt);
+            return None;
         };
-        if self.deliver(message, header, HEADER_LEN, mtu, Audience::Host, false) {
-            self.connected += 1;
+        let len = message.left().wrapping_sub(HEADER_LEN);
+        if !self.deliver(message, header, HEADER_LEN, mtu, Audience::Host, false) {
+            return None;
         }
+        self.connected += 1;
+        Some(len)
     }
 
     #[inline(always)]

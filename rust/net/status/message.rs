@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Writing a message of the status family, for a dump or for its listeners.
+
+use super::{FAMILY, MARK};
+use crate::netdev::Netdev;
+use core::{fmt, fmt::Write};
+use kernel::{
+    error::to_result,
+    prelude::*,
+    str::Formatter,
+    sync::{atomic::Acquire, rcu},
+};
+
+/// The room for the attributes of a notification.
+const NOTIFICATION_SIZE: usize = 1024;
+
+/// An attribute's value.
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    /// The attribute is left out.
+    None,
+    /// A number.
+    Number(u64),
+    /// Text, cut at 127 bytes.
+    Text(&'a dyn fmt::Display),
+}
+
+/// What goes in the headers of a message.
+#[derive(Default)]
+pub(super) struct Header {
+    pub(super) port: u32,
+    pub(super) sequence: u32,
+    pub(super) flags: c_int,
+    pub(super) command: u8,
+}
+
+/// # Safety
+///
+/// `skb` is valid for writing.
+unsafe fn put(skb: *mut sys::sk_buff, number: u16, value: Value<'_>) -> Result {
+    to_result(match value {
+        Value::None => 0,
+        // SAFETY: By this function's contract, the buffer is valid for writing.
+        Value::Number(value) => unsafe { sys::nla_put_uint(skb, number.into(), value) },
+        Value::Text(value) => {
+            let mut text = [0; 128];
+            let _ = write!(Formatter::new(&mut text[..127]), "{value}");
+            // SAFETY: By this function's contract the buffer is valid, and the text has a terminator.
+            unsafe { sys::nla_put_string(skb, number.into(), text.as_ptr()) }
+        }
+    })
+}
+
+/// Appends a whole message, or nothing if it does not fit.
+///
+/// # Safety
+///
+/// `skb` is valid for writing, and the family has been registered.
+pub(super) unsafe fn append<'a>(
+    skb: *mut sys::sk_buff,
+    Header {
+        port,
+        sequence,
+        flags,
+        command,
+    }: Header,
+    attributes: impl IntoIterator<Item = (u16, Value<'a>)>,
+) -> Result {
+    // SAFETY: By this function's contract the buffer is valid, and the static family is complete.
+    let header = unsafe { sys::genlmsg_put(skb, port, sequence, FAMILY.0.get(), flags, command) };
+    if header.is_null() {
+        return Err(EMSGSIZE);
+    }
+    for (number, value) in attributes {
+        // SAFETY: By this function's contract, the buffer is valid for writing.
+        if let Err(error) = unsafe { put(skb, number, value) } {
+            // SAFETY: `header` is that of the message that was begun last.
+            unsafe { sys::genlmsg_cancel(skb, header) };
+            return Err(error);
+        }
+    }
+    // SAFETY: `header` is that of the message that was begun last.
+    unsafe { sys::genlmsg_end(skb, header) };
+    Ok(())
+}
+
+/// Sends a message to the family's listeners in a device's namespace, if there are any. When there is
+/// no memory for it they get `ENOBUFS`, as they do when their sockets overflow.
+pub fn notify<'a>(
+    netdev: &Netdev,
+    command: u8,
+    attributes: impl IntoIterator<Item = (u16, Value<'a>)>,
+) {
+    // This keeps the family registered, and the namespace live even if the device leaves it.
+    let _rcu = rcu::read_lock();
+    if MARK.load(Acquire).is_null() {
+        return;
+    }
+    // SAFETY: By the invariant of `Netdev`, the device is live.
+    let (family, namespace) = (FAMILY.0.get(), unsafe { sys::dev_net(netdev.as_raw()) });
+    // SAFETY: The mark shows that the family is registered, with its one group.
+    if unsafe { sys::genl_has_listeners(family, namespace, 0) } <= 0 {
+        return;
+    }
+    let flags = kernel::bindings::GFP_ATOMIC | kernel::bindings::__GFP_NOWARN;
+    // SAFETY: With these flags the allocation does not sleep.
+    let skb = unsafe { sys::genlmsg_new(NOTIFICATION_SIZE, flags) };
+    let header = Header {
+        command,
+        ..Header::default()
+    };
+    // SAFETY: A buffer that was allocated is ours, and the family is registered.
+    if !skb.is_null() && unsafe { append(skb, header, attributes) }.is_ok() {
+        // SAFETY: RCU keeps the family and the namespace. This takes the buffer, and does not sleep.
+        unsafe { sys::genlmsg_multicast_netns(family, namespace, skb, 0, 0, flags) };
+        return;
+    }
+    // SAFETY: The buffer is null or ours.
+    unsafe { sys::nlmsg_free(skb) };
+    // SAFETY: RCU keeps the family and the namespace.
+    unsafe {
+        sys::genl_set_err(
+            family,
+            namespace,
+            0,
+            0,
+            -(kernel::bindings::ENOBUFS as c_int),
+        )
+    };
+}
