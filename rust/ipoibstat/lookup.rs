@@ -1,44 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! From an IP address to a port GUID and back, by the kernel's neighbour table.
+//! From an IP address to a port GUID and back, by the kernel's neighbour table alone.
 
-use proto::address::{Destination, Guid, LinkAddress};
+use crate::{
+    exit::{Error, Result},
+    host::Host,
+    stack::Neighbour,
+};
+use proto::address::Guid;
 use serde_json::{json, Value};
-use std::{io, net::IpAddr, process::Command};
-
-/// An entry of the neighbour table that has an IPoIB link address.
-pub(crate) struct Neighbour {
-    pub(crate) link: String,
-    pub(crate) address: IpAddr,
-    pub(crate) at: Destination,
-}
-
-impl Neighbour {
-    fn parse(entry: &Value) -> Option<Self> {
-        let bytes = entry["lladdr"]
-            .as_str()?
-            .split(':')
-            .map(|byte| u8::from_str_radix(byte, 16).ok());
-        Some(Self {
-            link: entry["dev"].as_str()?.to_owned(),
-            address: entry["dst"].as_str()?.parse().ok()?,
-            at: LinkAddress::parse(&bytes.collect::<Option<Vec<_>>>()?.try_into().ok()?)
-                .destination,
-        })
-    }
-}
-
-pub(crate) fn neighbours() -> io::Result<Vec<Neighbour>> {
-    let output = Command::new("ip")
-        .args(["-json", "neighbour", "show"])
-        .output();
-    let output = output.map_err(|error| io::Error::other(format!("cannot run ip: {error}")))?;
-    let entries: Vec<Value> = serde_json::from_slice(&output.stdout)?;
-    Ok(entries.iter().filter_map(Neighbour::parse).collect())
-}
+use std::net::IpAddr;
 
 /// What to look up.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub(crate) enum Key {
     Address(IpAddr),
     Guid(Guid),
@@ -46,22 +20,33 @@ pub(crate) enum Key {
 
 impl Key {
     /// Eight groups of two digits could be either, and are taken for a GUID.
-    pub(crate) fn parse(text: &str) -> Result<Self, &'static str> {
+    pub(crate) fn parse(text: &str) -> std::result::Result<Self, &'static str> {
         let guid = proto::text::guid(text.as_bytes()).map(Self::Guid);
         guid.or(text.trim().parse().ok().map(Self::Address))
             .ok_or("neither an IP address nor a port GUID")
     }
+
+    fn matches(self, neighbour: &Neighbour) -> bool {
+        match self {
+            Self::Address(address) => neighbour.address == address,
+            Self::Guid(guid) => neighbour.at.destination.gid.guid() == guid,
+        }
+    }
 }
 
-/// The neighbours on `links` that match `key`.
-pub(crate) fn find(neighbours: &[Neighbour], links: &[Value], key: &Key) -> Vec<Value> {
-    let found = neighbours.iter().filter(|neighbour| {
-        links.iter().any(|link| link["name"] == neighbour.link)
-            && match *key {
-                Key::Address(address) => neighbour.address == address,
-                Key::Guid(guid) => neighbour.at.gid.guid() == guid,
-            }
-    });
-    let describe = |Neighbour { link, address, at }: &Neighbour| json!({"address": address.to_string(), "guid": at.gid.guid().to_string(), "interface": link});
-    found.map(describe).collect()
+/// The neighbours on the host's links that match `key`, of which there is at least one.
+pub(crate) fn find(host: &Host, key: &Key) -> Result<Vec<Value>> {
+    let mut found = Vec::new();
+    for link in &host.links {
+        for Neighbour { address, at, .. } in host.neighbours_of(link).filter(|it| key.matches(it)) {
+            let (address, guid) = (address.to_string(), at.destination.gid.guid().to_string());
+            found.push(json!({"address": address, "guid": guid, "interface": link["name"]}));
+        }
+    }
+    if found.is_empty() {
+        return Err(Error::not_found(
+            "no such neighbour is known; --check looks for it on the fabric".into(),
+        ));
+    }
+    Ok(found)
 }

@@ -5,6 +5,8 @@
 
 # shellcheck source=selftests/lib/faults.sh
 . "${0%/*}/lib/faults.sh"
+# shellcheck source=selftests/lib/ipoibstat.sh
+. "$LIB/ipoibstat.sh"
 
 TRACING=/sys/kernel/tracing
 # The defaults are those of the guest.
@@ -12,21 +14,6 @@ KSRC=${KSRC:-/mnt/linux/src}
 SPEC=${SPEC:-/srv/Documentation/netlink/specs/ipoib_rs.yaml}
 
 setup() { hosts_up h1 h2; }
-
-ipoibstat() { on h1 "$HELPERS/ipoibstat" "$@"; }
-
-# holds FILTER [LINK]: jq finds it true of the link's JSON.
-holds() { ipoibstat --json "${2:-ib0}" | jq -e ".[0] | $1"; }
-
-# exits STATUS MESSAGE COMMAND...
-exits()
-{
-	local output
-
-	output=$("${@:3}" 2>&1 && echo "exit status 0" || echo "exit status $?")
-	expect_in "$output" "exit status $1"
-	expect_in "$output" "$2"
-}
 
 shows_the_link()
 {

@@ -56,6 +56,16 @@ child_add()
 	done
 }
 
+# set_pkey HCA INDEX PKEY: behind OpenSM's back.
+set_pkey()
+{
+	local umad
+
+	for umad in "/sys/class/infiniband/$1"/device/infiniband_mad/umad*; do
+		"$HELPERS/set_pkey" "/dev/infiniband/${umad##*/}" "$2" "$3"
+	done
+}
+
 # second_port_attach HOST: port 2 of the host's HCA becomes its ib1, and stays down.
 second_port_attach()
 {

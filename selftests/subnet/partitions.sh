@@ -30,16 +30,6 @@ partitions_add()
 # key_at HCA INDEX PKEY
 key_at() { file_is "/sys/class/infiniband/$1/ports/1/pkeys/$2" "$3"; }
 
-# set_pkey HCA INDEX PKEY: behind OpenSM's back.
-set_pkey()
-{
-	local umad
-
-	for umad in "/sys/class/infiniband/$1"/device/infiniband_mad/umad*; do
-		"$HELPERS/set_pkey" "/dev/infiniband/${umad##*/}" "$2" "$3"
-	done
-}
-
 # refused_by_pkey FROM TO ADDRESS: the ping reaches the HCA, which drops it.
 refused_by_pkey()
 {

@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The command line.
+
+use crate::lookup::Key;
+use clap::{value_parser, Arg, ArgAction, ArgGroup, Command};
+use clap_complete::Shell;
+use std::{path::PathBuf, time::Duration};
+
+pub(crate) enum Action {
+    Show,
+    Lookup(Key),
+    Check {
+        peers: Vec<String>,
+        timeout: Duration,
+    },
+    Watch {
+        interval: Duration,
+        count: Option<u64>,
+    },
+    /// To a file, or else to the standard output.
+    Prometheus(Option<PathBuf>),
+    Completions(Shell),
+}
+
+pub(crate) struct Arguments {
+    pub(crate) action: Action,
+    pub(crate) names: Vec<String>,
+    pub(crate) json: bool,
+    pub(crate) statistics: bool,
+}
+
+const AFTER_HELP: &str = "\
+A NAME is an interface, an HCA or HCA:PORT, or the IP address, host name, LID, GID or GUID of this
+host or of a peer. A PEER is any of the last five.
+
+Exit status:
+  0  every interface shown has carrier or is down, or the check passed
+  1  one is up without carrier, or the check found a broken step
+  2  bad usage
+  3  nothing matches
+  4  the driver is not loaded, or its state cannot be read";
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text
+        .trim()
+        .parse()
+        .ok()
+        .filter(|it| (0.0..=86_400.0).contains(it));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or("not a number of seconds from 0 to 86400")
+}
+
+fn option(name: &'static str, short: impl Into<Option<char>>, help: &'static str) -> Arg {
+    Arg::new(name).long(name).short(short.into()).help(help)
+}
+
+fn command() -> Command {
+    let names = Arg::new("names")
+        .value_name("NAME")
+        .action(ArgAction::Append)
+        .value_delimiter(',')
+        .help("Take only these interfaces or peers");
+    let options = [
+        option(
+            "check",
+            'c',
+            "Find the first broken step on the way to a peer",
+        )
+        .value_name("PEER")
+        .action(ArgAction::Append)
+        .value_delimiter(','),
+        option("timeout", 't', "How long a check waits for a step to pass")
+            .value_name("SECONDS")
+            .value_parser(seconds)
+            .default_value("10")
+            .requires("check"),
+        option(
+            "lookup",
+            'l',
+            "Show the neighbours that have this IP address or port GUID",
+        )
+        .value_name("ADDRESS|GUID")
+        .value_parser(Key::parse),
+        option("watch", 'w', "Show changes as they happen, and rates").action(ArgAction::SetTrue),
+        option(
+            "interval",
+            'i',
+            "The time between rates, or 0 for changes alone",
+        )
+        .value_name("SECONDS")
+        .value_parser(seconds)
+        .default_value("1")
+        .requires("watch"),
+        option("count", 'n', "Stop watching after this many intervals")
+            .value_name("NUMBER")
+            .value_parser(value_parser!(u64).range(1..))
+            .requires("watch"),
+        option("prometheus", 'p', "Write metrics for Prometheus")
+            .action(ArgAction::SetTrue)
+            .conflicts_with("json"),
+        option(
+            "output",
+            'o',
+            "Replace this file with the metrics, in one step",
+        )
+        .value_name("FILE")
+        .value_parser(value_parser!(PathBuf))
+        .requires("prometheus"),
+        option(
+            "statistics",
+            's',
+            "Add the counters and the last error of each peer",
+        )
+        .action(ArgAction::SetTrue),
+        option("json", 'j', "Write JSON").action(ArgAction::SetTrue),
+        option("completions", None, "Write completions for a shell")
+            .value_name("SHELL")
+            .value_parser(value_parser!(Shell))
+            .ignore_case(true),
+    ];
+    Command::new("ipoibstat")
+        .version(proto::VERSION)
+        .about("Shows IP-over-InfiniBand interfaces, their peers and groups, and why a link or a peer is down")
+        .arg(names)
+        .args(options)
+        .group(ArgGroup::new("action").args(["check", "lookup", "watch", "prometheus", "completions"]))
+        .after_help(AFTER_HELP)
+}
+
+/// Exits for bad usage, and after showing the help or the version.
+pub(crate) fn parse() -> Arguments {
+    let matches = command().get_matches();
+    let list = |name| -> Vec<String> {
+        let values = matches.get_many::<String>(name).into_iter().flatten();
+        values.map(|value| value.trim().to_owned()).collect()
+    };
+    let duration = |name| matches.get_one(name).copied().unwrap_or_default();
+    let action = if let Some(&shell) = matches.get_one("completions") {
+        Action::Completions(shell)
+    } else if let Some(&key) = matches.get_one("lookup") {
+        Action::Lookup(key)
+    } else if matches.contains_id("check") {
+        Action::Check {
+            peers: list("check"),
+            timeout: duration("timeout"),
+        }
+    } else if matches.get_flag("watch") {
+        Action::Watch {
+            interval: duration("interval"),
+            count: matches.get_one("count").copied(),
+        }
+    } else if matches.get_flag("prometheus") {
+        Action::Prometheus(matches.get_one("output").cloned())
+    } else {
+        Action::Show
+    };
+    Arguments {
+        action,
+        names: list("names"),
+        json: matches.get_flag("json"),
+        statistics: matches.get_flag("statistics"),
+    }
+}
+
+pub(crate) fn completions(shell: Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command(), "ipoibstat", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
+}

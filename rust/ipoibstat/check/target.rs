@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The IP address at which to check a peer that has been named in any way.
+
+use crate::{
+    exit::{Error, Result},
+    host::{items, text, Host},
+    select::{Name, DISCARD_PORT},
+    stack::{self, Neighbour},
+};
+use proto::address::{Gid, Guid};
+use serde_json::Value;
+use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
+
+/// The bit that RFC 4391, section 8, sets to make an interface identifier of a GUID.
+const UNIVERSAL: u64 = 1 << 57;
+
+fn on_device(address: IpAddr, device: u32) -> SocketAddr {
+    match address {
+        IpAddr::V6(it) if it.is_unicast_link_local() => {
+            SocketAddrV6::new(it, DISCARD_PORT, 0, device).into()
+        }
+        _ => SocketAddr::new(address, DISCARD_PORT),
+    }
+}
+
+/// An address that the neighbour table has for a port, IPv4 first.
+fn known_address(host: &Host, guid: Guid) -> Option<SocketAddr> {
+    let neighbours = host.links.iter().flat_map(|link| host.neighbours_of(link));
+    let of_port = neighbours.filter(|it| it.at.destination.gid.guid() == guid);
+    let Neighbour {
+        address, device, ..
+    } = of_port.min_by_key(|it| it.address)?;
+    Some(on_device(*address, *device))
+}
+
+/// A link-local address on the first link that has carrier, or else on the first link.
+fn on_first_link(host: &Host, address: Ipv6Addr) -> Option<SocketAddr> {
+    let link = host.links.iter().min_by_key(|link| link["state"] != "up")?;
+    Some(on_device(address.into(), host.device_of(link)?.index))
+}
+
+fn link_local(guid: Guid) -> Ipv6Addr {
+    Ipv6Addr::from_bits((0xfe80 << 112) | u128::from(guid.0 | UNIVERSAL))
+}
+
+/// The GUID of the port that `name` stands for, unless it is an IP address or a host name.
+fn guid_of(host: &Host, name: &Name) -> Option<Guid> {
+    let ports = host
+        .links
+        .iter()
+        .flat_map(|link| items(&link["peers"]).iter().chain([link]));
+    let known = ports
+        .filter(|port| name.is_port_of(port))
+        .find_map(|port| proto::text::guid(text(&port["guid"]).as_bytes()));
+    // A GID looks like a link-local address, and its bit is clear for a GUID that a vendor gave.
+    let is_gid = |gid: &Gid| {
+        let is_our_prefix = |link: &Value| {
+            text(&link["gid"]).parse().is_ok_and(|ours: Ipv6Addr| {
+                Gid::from_bytes(ours.octets()).with_guid(gid.guid()) == *gid
+            })
+        };
+        gid.guid().0 & UNIVERSAL == 0
+            && gid.guid().0 > u32::MAX.into()
+            && host.links.iter().any(is_our_prefix)
+    };
+    let written = name.guid.filter(|guid| guid.0 > u32::MAX.into());
+    known.or(written).or(name.gid.filter(is_gid).map(Gid::guid))
+}
+
+pub(super) fn address(host: &Host, peer: &str) -> Result<SocketAddr> {
+    let name = Name::parse(peer);
+    let found = if let Some(guid) = guid_of(host, &name) {
+        known_address(host, guid).or_else(|| on_first_link(host, link_local(guid)))
+    } else {
+        // A host name may have addresses on other networks too.
+        let is_elsewhere = |to: &&SocketAddr| {
+            let device = stack::route(**to).map(|route| route.device);
+            !host
+                .links
+                .iter()
+                .any(|link| device.is_some_and(host.carried_by(link)))
+        };
+        match name.addresses.iter().min_by_key(is_elsewhere) {
+            Some(SocketAddr::V6(to)) if to.ip().is_unicast_link_local() && to.scope_id() == 0 => {
+                on_first_link(host, *to.ip())
+            }
+            other => other.copied(),
+        }
+    };
+    found.ok_or_else(|| {
+        Error::not_found(match name.lid {
+            Some(lid) => format!("no peer is known at LID {lid}; \"smpquery nodeinfo {lid}\" gives the port GUID to check"),
+            None => format!("\"{peer}\" is no IP address, LID, GID or GUID, and no host has that name"),
+        })
+    })
+}

@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver's generic netlink family: its dumps and its notifications, as JSON objects.
+
+use crate::netlink::{self, malformed};
+use netlink_packet_core::{NLM_F_ACK, NLM_F_DUMP};
+use netlink_packet_generic::{
+    constants::GENL_ID_CTRL,
+    ctrl::{
+        nlas::{GenlCtrlAttrs, McastGrpAttrs},
+        GenlCtrl, GenlCtrlCmd,
+    },
+    GenlBuffer, GenlFamily, GenlMessage,
+};
+use netlink_packet_utils::{nla::NlasIterator, Emitable, ParseableParametrized};
+use netlink_sys::{protocols::NETLINK_GENERIC, Socket};
+use proto::status::{self, Encoding, Field};
+use rustix::event::{poll, PollFd, PollFlags};
+use serde_json::{json, Map, Value};
+use std::{io, time::Duration};
+
+/// A message's command and its attributes.
+pub(crate) type Message = (u8, Value);
+
+/// Attributes that this version does not know are left out.
+fn field(number: u16, bytes: &[u8]) -> Option<(String, Value)> {
+    let (name, encoding) = Field::describe(number)?;
+    let value = match (encoding, bytes.len()) {
+        (Encoding::Text, _) => json!(String::from_utf8_lossy(bytes.strip_suffix(&[0])?)),
+        (Encoding::Number, 4) => json!(u32::from_ne_bytes(*bytes.first_chunk()?)),
+        (Encoding::Number, _) => json!(u64::from_ne_bytes(*bytes.first_chunk()?)),
+    };
+    Some((name.to_owned(), value))
+}
+
+fn parse(payload: &[u8]) -> io::Result<Message> {
+    let (message, mut fields) = (
+        GenlBuffer::new_checked(payload).map_err(malformed)?,
+        Map::new(),
+    );
+    for attribute in NlasIterator::new(message.payload()) {
+        let attribute = attribute.map_err(malformed)?;
+        fields.extend(field(attribute.kind(), attribute.value()));
+    }
+    Ok((message.cmd(), fields.into()))
+}
+
+/// A request with a command and no attributes.
+#[derive(Debug)]
+struct Request {
+    family: u16,
+    command: u8,
+}
+
+impl GenlFamily for Request {
+    fn family_name() -> &'static str {
+        status::FAMILY.to_str().unwrap_or_default()
+    }
+
+    fn family_id(&self) -> u16 {
+        self.family
+    }
+
+    fn command(&self) -> u8 {
+        self.command
+    }
+
+    fn version(&self) -> u8 {
+        1
+    }
+}
+
+impl Emitable for Request {
+    fn buffer_len(&self) -> usize {
+        0
+    }
+
+    fn emit(&self, _: &mut [u8]) {}
+}
+
+#[derive(Default)]
+pub(crate) struct Family {
+    id: u16,
+    /// The multicast group of its notifications, which are all that it multicasts.
+    monitor: Option<u32>,
+}
+
+impl Family {
+    /// The error is `NotFound` if the module is not loaded.
+    pub(crate) fn find() -> io::Result<Self> {
+        let request = GenlMessage::from_payload(GenlCtrl {
+            cmd: GenlCtrlCmd::GetFamily,
+            nlas: vec![GenlCtrlAttrs::FamilyName(Request::family_name().into())],
+        });
+        let answers =
+            netlink::ask(NETLINK_GENERIC, NLM_F_ACK, request).map_err(|error| {
+                match error.kind() {
+                    io::ErrorKind::NotFound => not_loaded(),
+                    _ => error,
+                }
+            })?;
+        let mut family = Self::default();
+        for answer in answers {
+            let answer = GenlMessage::<GenlCtrl>::parse_with_param(&answer[..], GENL_ID_CTRL);
+            for attribute in answer.map_err(malformed)?.payload.nlas {
+                family.learn(attribute);
+            }
+        }
+        Ok(family)
+    }
+
+    fn learn(&mut self, attribute: GenlCtrlAttrs) {
+        match attribute {
+            GenlCtrlAttrs::FamilyId(id) => self.id = id,
+            GenlCtrlAttrs::McastGroups(groups) => {
+                self.monitor = groups.concat().into_iter().find_map(|part| match part {
+                    McastGrpAttrs::Id(id) => Some(id),
+                    McastGrpAttrs::Name(_) => None,
+                });
+            }
+            _ => {}
+        }
+    }
+
+    pub(crate) fn dump(&self, command: u8) -> io::Result<Vec<Message>> {
+        let request = GenlMessage::from_payload(Request {
+            family: self.id,
+            command,
+        });
+        let answers = netlink::ask(NETLINK_GENERIC, NLM_F_DUMP, request)?;
+        answers.iter().map(|answer| parse(answer)).collect()
+    }
+}
+
+fn not_loaded() -> io::Error {
+    io::Error::new(io::ErrorKind::NotFound, "the module ipoib_rs is not loaded")
+}
+
+/// A subscription to the driver's notifications.
+pub(crate) struct Monitor {
+    socket: Socket,
+    family: u16,
+}
+
+impl Monitor {
+    pub(crate) fn new() -> io::Result<Self> {
+        let mut socket = Socket::new(NETLINK_GENERIC)?;
+        socket.bind_auto()?;
+        // The controller's own group tells of the family's end.
+        socket.add_membership(GENL_ID_CTRL.into())?;
+        let Family { id, monitor } = Family::find()?;
+        let too_old = || io::Error::other("the loaded ipoib_rs is too old to send notifications");
+        socket.add_membership(monitor.ok_or_else(too_old)?)?;
+        Ok(Self { socket, family: id })
+    }
+
+    /// The notifications that come next, or none after `timeout`. `ENOBUFS` says that some were lost.
+    pub(crate) fn wait(&self, timeout: Option<Duration>) -> io::Result<Vec<Message>> {
+        let ms = timeout.map_or(-1, |it| {
+            it.as_micros().div_ceil(1000).try_into().unwrap_or(i32::MAX)
+        });
+        if poll(&mut [PollFd::new(&self.socket, PollFlags::IN)], ms)? == 0 {
+            return Ok(Vec::new());
+        }
+        let mut notifications = Vec::new();
+        for (family, payload) in netlink::receive(&self.socket)? {
+            if family == self.family {
+                notifications.push(parse(&payload)?);
+            } else if Family::find()?.id != self.family {
+                return Err(not_loaded());
+            }
+        }
+        Ok(notifications)
+    }
+}

@@ -1,0 +1,57 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How the command ends: its output, its errors and its exit status.
+
+use std::io::{self, Write};
+
+/// The exit status. The parser of the command line uses 2.
+#[derive(Clone, Copy)]
+pub(crate) enum Status {
+    Success = 0,
+    Unhealthy = 1,
+    NotFound = 3,
+    Unreadable = 4,
+}
+
+impl Status {
+    pub(crate) fn of_health(is_healthy: bool) -> Self {
+        match is_healthy {
+            true => Self::Success,
+            false => Self::Unhealthy,
+        }
+    }
+}
+
+pub(crate) struct Error {
+    pub(crate) status: Status,
+    pub(crate) message: String,
+}
+
+pub(crate) type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    pub(crate) fn not_found(message: String) -> Self {
+        let status = Status::NotFound;
+        Self { status, message }
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        let (status, message) = (Status::Unreadable, error.to_string());
+        Self { status, message }
+    }
+}
+
+/// Writes to the standard output, and returns whether anything still reads that.
+pub(crate) fn try_print(text: &str) -> Result<bool> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(error.into()),
+    }
+}
+
+pub(crate) fn print(text: &str) -> Result<()> {
+    try_print(text).map(drop)
+}
