@@ -8,12 +8,13 @@ HCA ?= softib
 MO ?= $(CURDIR)/build/kdir
 
 .DEFAULT_GOAL := $(if $(KDIR),modules,help)
-.PHONY: help modules demo bench shell check test test-full soak lint clean
+.PHONY: help modules demo bench shell practice check test test-full soak lint clean
 .PHONY: deb install uninstall doc rust-analyzer
 
 help:
 	@echo 'make demo        two hosts on a software fabric, in QEMU [HCA=connectx]'
 	@echo 'make shell       the same guest, interactive [KERNEL=debug] [DRIVER=ib_ipoib|both|none] [HCA=connectx]'
+	@echo 'make practice    a guest that runs ib_ipoib, on which to try the packages [COMMAND=SCRIPT]'
 	@echo 'make check       linters, host tests, and a few selftests in one guest'
 	@echo 'make test        linters, host tests, and selftests on both kernels'
 	@echo 'make test-full   the same and the slow selftests'
@@ -44,6 +45,9 @@ demo:
 
 shell:
 	@scripts/vm --kernel $(KERNEL) --driver $(DRIVER) --hca $(HCA)
+
+practice: deb
+	@scripts/vm --driver packages $(COMMAND)
 
 check:
 	@scripts/test --smoke

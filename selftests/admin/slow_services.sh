@@ -11,6 +11,8 @@ PARTITIONS+=' red=0x0001, ipoib: ALL=full;'
 PATIENCE=$((PATIENCE * 2))
 GUID=00:02:c9:03:00:00:09:01
 CLIENT=/sys/class/net/ibclient
+# The default is that of the guest.
+MANUAL=${MANUAL:-/srv/Documentation/configuration.md}
 
 # The client identifier that most provisioning systems build from a port GUID.
 ID_PREFIX=ff:00:00:00:00:00:02:00:00:02:c9:00
@@ -55,7 +57,7 @@ ATTR{address}==\"?*$GUID\", NAME=\"ibclient\""
 # client_add: plugs the HCA in, until clean-up.
 client_add()
 {
-	hca_add client node_guid=0x0002c90300000900
+	host_plug client node_guid=0x0002c90300000900
 	defer hca_del client
 	wait_for test -e "$CLIENT"
 	udevadm settle
@@ -104,15 +106,81 @@ networkd_makes_a_child_and_holds_leases()
 	leased ibclient "${NET4}1" "${NET4}1"
 }
 
+# start_network_manager PREFIX: it manages only the interfaces whose names start so.
+start_network_manager()
+{
+	configure /run/NetworkManager/conf.d/ipoib-selftest.conf '[main]' plugins=keyfile dns=none \
+		hostname-mode=none auth-polkit=false 'no-auto-default=*' \
+		'[keyfile]' "unmanaged-devices=*,except:interface-name:$1*"
+	spawn NetworkManager --no-daemon
+}
+
+# quote FILE: until clean-up, the file is as the manual gives it.
+quote()
+{
+	configure "$1" "$(sed -n "\\|^# $1\$|,/^\`\`\`/p" "$MANUAL" | grep -v '^```')"
+}
+
+# generate_from FILE: what "netplan generate" does before it calls systemd, which the guest does not run.
+generate_from()
+{
+	quote "$1"
+	chmod 600 "$1"
+	defer find /run -xdev -type f -name '*netplan*' -delete
+	/usr/libexec/netplan/generate
+}
+
+# client_as_ib0: the manual's name, which OpenSM's port may have taken.
+client_as_ib0()
+{
+	[[ ! -e /sys/class/net/ib0 ]] || ip link set ib0 name ibsm
+	client_add
+	ip link set ibclient name ib0
+}
+
+netplan_with_networkd()
+{
+	defer udevadm control --reload
+	quote /etc/udev/rules.d/60-ipoib-mode.rules
+	udevadm control --reload
+	client_as_ib0
+	quote /etc/systemd/network/60-ib0.8001.netdev
+	quote /etc/systemd/network/10-netplan-ib0.network.d/partition.conf
+	generate_from /etc/netplan/60-ipoib.yaml
+	spawn /usr/lib/systemd/systemd-networkd
+}
+
+netplan_with_network_manager()
+{
+	client_as_ib0
+	generate_from /etc/netplan/50-ipoib.yaml
+	start_network_manager ib0
+}
+
+# netplan_raises_a_parent_and_a_partition networkd|network_manager verbs|enhanced
+netplan_raises_a_parent_and_a_partition()
+{
+	local name
+
+	[[ -f $MANUAL ]] || skip "needs configuration.md in MANUAL"
+	[[ $2 == verbs ]] || ours_only
+	DATA_PATH=$2 "netplan_with_$1"
+	leased ib0 "${NET4}9/" "${NET4}1"
+	leased ib0.8001 10.1.0.9/ 10.1.0.1
+	for name in ib0 ib0.8001; do
+		expect_in "$(ip -d link show "$name")" "mode connected"
+		[[ $DRIVER != ipoib_rs ]] || file_is "/sys/class/net/$name/data_path" "$2"
+	done
+	wait_for ping -nqc 1 -W 2 -M "do" -s 60000 "${NET4}1"
+	wait_for ping -nqc 1 -W 2 -M "do" -s 60000 10.1.0.1
+}
+
 network_manager_activates_a_parent_and_a_partition()
 {
 	local add=(nmcli connection add save no type infiniband autoconnect no ipv6.method disabled)
 
-	configure /run/NetworkManager/conf.d/ipoib-selftest.conf '[main]' plugins=keyfile dns=none \
-		hostname-mode=none auth-polkit=false 'no-auto-default=*' \
-		'[keyfile]' 'unmanaged-devices=*,except:interface-name:ibclient*'
 	client_add
-	spawn NetworkManager --no-daemon
+	start_network_manager ibclient
 	wait_for nmcli device show ibclient
 	"${add[@]}" con-name parent ifname ibclient transport-mode connected mtu 65520
 	"${add[@]}" con-name red ifname ibclient.8001 parent ibclient p-key 0x8001
@@ -212,6 +280,11 @@ pinned_lease_survives_a_reload()
 
 add_cases udev_names_by_guid networkd_makes_a_child_and_holds_leases \
 	network_manager_activates_a_parent_and_a_partition keepalived_moves_virtual_addresses
+for renderer in networkd network_manager; do
+	for path in verbs enhanced; do
+		add_case "netplan_with_${renderer}_on_$path" netplan_raises_a_parent_and_a_partition "$renderer" "$path"
+	done
+done
 # This one leaves h2 and h3 without interfaces.
 add_cases pinned_lease_survives_a_reload
 run_cases "$@"

@@ -16,6 +16,11 @@ recovers_from()
 {
 	# In enhanced mode the driver posts no datagrams, and so has none to complete.
 	[[ $1 != @(ud_completions_held|ud_posts_fail|send_chains_cut|large_posts_refused) ]] || verbs_only
+	# Further channels get their queue pairs at "up", which would then fail. "unwinding" tests that.
+	if [[ $DATA_PATH,$1 == channels,no_queue_pairs ]]; then
+		defer set_channels h1 "$(nproc)"
+		set_channels h1 1
+	fi
 	defer link_up h1
 	defer mend h1
 	scoped strike "$1"
