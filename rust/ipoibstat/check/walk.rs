@@ -205,17 +205,23 @@ impl<'a> Walk<'a> {
             },
             self.field("pkey"),
         );
-        let mut finding = format!(
-            "{address} does not answer {protocol}: it is down or has another address, it is not in \
-             partition {pkey}, or it gets no path to us from the subnet manager"
+        let others = format!(
+            "it is down or has another address, it is not in partition {pkey}, or it gets no path \
+             to us from the subnet manager"
         );
-        let mut advice =
-            String::from("Run ipoibstat on the peer and compare the P_Key, and try \"sminfo\".");
-        if self.link["membership"] == "limited" {
-            finding +=
-                ". This port is a limited member, so it also cannot reach another limited member";
-            advice += " Make one of the two ports a full member in partitions.conf.";
-        }
+        let (causes, advice) = if self.link["membership"] == "limited" {
+            (
+                format!("this port is a limited member, and cannot reach another limited member. Or {others}"),
+                "If ipoibstat on the peer also says \"limited member\", make one of the two ports a \
+                 full member in partitions.conf, and send OpenSM a SIGHUP.",
+            )
+        } else {
+            (
+                others,
+                "Run ipoibstat on the peer and compare the P_Key, and try \"sminfo\".",
+            )
+        };
+        let finding = format!("{address} does not answer {protocol}: {causes}");
         Step::pending("neighbour", finding, advice)
     }
 
