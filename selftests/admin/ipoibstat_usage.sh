@@ -93,7 +93,7 @@ completes_its_options()
 	local shell COMP_WORDS=(ipoibstat --pro) COMP_CWORD=1 COMPREPLY
 
 	for shell in zsh fish; do
-		expect_in "$(ipoibstat --completions $shell)" prometheus
+		expect_in "$(ipoibstat --completions "$shell")" prometheus
 	done
 	eval "$(ipoibstat --completions bash)"
 	_ipoibstat ipoibstat --pro ipoibstat

@@ -31,9 +31,10 @@ setup()
 
 	[[ ! -e /run/udev/control && ! -e /run/dbus/system_bus_socket ]] ||
 		skip "this machine's own udev or D-Bus is running"
+	# A child has its parent's GUID, and a dot in its name.
 	configure /run/udev/rules.d/70-ipoib-selftest.rules \
 		"ACTION==\"add\", SUBSYSTEM==\"net\", KERNEL==\"ib[0-9]*\", ATTR{type}==\"32\", \
-ATTR{address}==\"?*$GUID\", NAME=\"ibclient\""
+KERNEL!=\"*.*\", ATTR{address}==\"?*$GUID\", NAME=\"ibclient\""
 	# networkd makes its DHCP identifier from this.
 	[[ -s /etc/machine-id ]] || configure /etc/machine-id "$(systemd-id128 new)"
 	hosts_up h1 h2 h3

@@ -147,11 +147,11 @@ watch_sleeps_until_a_change_of_its_own()
 	afresh
 	watch_changes --json
 	watch=$!
-	wait_for is_asleep $watch
-	before=$(switches $watch)
+	wait_for is_asleep "$watch"
+	before=$(switches "$watch")
 	link_flap h2
 	pause 2
-	expect_eq "$(switches $watch)" "$before" "the number of wake-ups"
+	expect_eq "$(switches "$watch")" "$before" "the number of wake-ups"
 	link_flap h1
 	wait_for jq -es 'map(select(.event == "link") | .state) | [.[0, 1, -1]] == ["up", "down", "up"]' "$WORK/watch"
 }
@@ -163,13 +163,13 @@ watch_says_when_changes_were_lost()
 	afresh
 	watch_changes
 	watch=$!
-	kill -STOP $watch
-	defer kill -CONT $watch
+	kill -STOP "$watch"
+	defer kill -CONT "$watch"
 	address=$(link_get h2 address)
 	address=00100000${address:11}
 	on h1 "$HELPERS/spray" ib0 "${address//:/}" 1 400
 	wait_for holds '.peers | length == 400'
-	kill -CONT $watch
+	kill -CONT "$watch"
 	seen "some changes were lost"
 }
 
@@ -217,7 +217,7 @@ unloading_the_driver_shows()
 	driver_unload ipoib_rs
 	wait_for has_exited $!
 	wait $! || status=$?
-	expect_eq $status 4 "the exit status"
+	expect_eq "$status" 4 "the exit status"
 	seen "the module ipoib_rs is not loaded"
 	exits 0 "ipoib_driver_loaded 0" ipoibstat --prometheus
 }

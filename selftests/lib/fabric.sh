@@ -228,7 +228,7 @@ fabric_counter() {
 		[[ $_name == "$2 "* ]] || continue
 		_value=${_name#* }
 		if (($# > 2)); then printf -v "$3" %s "$_value"; else echo "$_value"; fi
-		return
+		return 0
 	done
 	echo "fabric_counter: $1 has no counter $2" >&2
 	return 1
