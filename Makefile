@@ -9,7 +9,7 @@ MO ?= $(CURDIR)/build/kdir
 
 .DEFAULT_GOAL := $(if $(KDIR),modules,help)
 .PHONY: help modules demo bench shell practice check test test-full soak lint clean
-.PHONY: deb install uninstall doc rust-analyzer
+.PHONY: deb rpm install uninstall doc rust-analyzer
 
 help:
 	@echo 'make demo        two hosts on a software fabric, in QEMU [HCA=connectx]'
@@ -20,10 +20,11 @@ help:
 	@echo 'make test-full   the same and the slow selftests'
 	@echo 'make bench       both drivers side by side, by instruction count [BENCH=--help]'
 	@echo 'make soak        random faults and commands under traffic [MINUTES=30] [SEED=N] [KERNEL=stock]'
-	@echo 'make lint        rustfmt, Clippy and ShellCheck'
+	@echo 'make lint        the linters alone'
 	@echo "make modules     the modules for the guest's kernel, in build/stock [KERNEL=debug]"
 	@echo 'make KDIR=DIR    the modules for a prepared kernel tree, in build/kdir [MO=DIR] [LLVM=1]'
 	@echo 'make deb         Debian packages, in build/deb [MODULE=FILE]'
+	@echo 'make rpm         RPM packages, in build/rpm'
 	@echo 'make install     install them on this machine [SWITCH=1] [RELEASE=NAME] [DESTDIR=DIR]'
 	@echo 'make uninstall   remove them'
 	@echo 'make doc         the rustdoc of the library crates, in build/doc'
@@ -68,7 +69,7 @@ soak:
 lint:
 	@scripts/lint
 
-doc rust-analyzer:
+doc rpm rust-analyzer:
 	@scripts/$@
 
 deb:

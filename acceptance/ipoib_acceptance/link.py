@@ -1,0 +1,167 @@
+# SPDX-License-Identifier: GPL-2.0
+"""The two ends of the link under test, and changes to them that are undone later."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from ipaddress import ip_interface
+from typing import Any
+
+from .node import Failure, Node
+
+# Seconds for carrier, a join or a connection. A subnet manager can be slow to answer.
+PATIENCE = 30
+
+# RFC 2544 sets these aside for tests.
+CHILD_ADDRESSES = ("198.19.255.253", "198.19.255.254")
+CHILD_NAME = "ibaccept"
+FULL_MEMBER = 0x8000
+
+# The bit of a link address with which an interface offers connections (RFC 4755, section 3.1).
+OFFERS_CONNECTIONS = 0x80
+
+
+class Skip(Exception):
+    """A check does not apply to these nodes."""
+
+
+def eventually(attempt: Callable[[], object]) -> None:
+    """Repeats the attempt until it does not fail, or patience runs out."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            attempt()
+            return
+        except Failure:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.5)
+
+
+@dataclass
+class End:
+    """An IPoIB interface of a node, with its address for each version of IP that it has."""
+
+    node: Node
+    interface: str
+    addresses: dict[int, str]
+
+    def path(self, file: str) -> str:
+        return f"/sys/class/net/{self.interface}/{file}"
+
+    def get(self, file: str) -> str:
+        return str(self.node.call("read", self.path(file)))
+
+    def details(self) -> Any:
+        return json.loads(self.node.run("ip", "-j", "-d", "link", "show", "dev", self.interface))[0]
+
+    def mode(self) -> str:
+        # ib_ipoib gives no such file to a child that "ip link add" made.
+        try:
+            return self.get("mode")
+        except Failure:
+            return str(self.details()["linkinfo"]["info_data"]["mode"])
+
+    def offers_connections(self) -> bool:
+        return bool(int(self.get("address")[:2], 16) & OFFERS_CONNECTIONS)
+
+    def set_mode(self, mode: str) -> None:
+        """Changing the mode can change the MTU, so that is restored after the mode."""
+        if (before := self.mode()) != mode:
+            self.node.call("defer", "write", self.path("mtu"), self.get("mtu"))
+            self.node.call("write", self.path("mode"), mode)
+            self.node.call("defer", "write", self.path("mode"), before)
+
+    def set_mtu(self, mtu: int) -> None:
+        if (before := self.get("mtu")) != str(mtu):
+            self.node.call("write", self.path("mtu"), str(mtu))
+            self.node.call("defer", "write", self.path("mtu"), before)
+        if self.get("mtu") != str(mtu):
+            raise Failure(f"{self.node.name}: the broadcast group allows {self.get('mtu')}")
+
+    def expect_carrier(self) -> None:
+        if self.get("operstate") != "up":
+            raise Failure(f"{self.node.name}: {self.interface} is down or has no carrier")
+
+    def target(self, other: End, version: int) -> str:
+        """Returns the other end's address as this end must write it."""
+        if version not in self.addresses or version not in other.addresses:
+            raise Skip(f"an interface has no IPv{version} address")
+        address = other.addresses[version]
+        link_local = version == 6 and ip_interface(address).is_link_local
+        return f"{address}%{self.interface}" if link_local else address
+
+    def port(self) -> str:
+        """Returns the sysfs directory of the interface's port."""
+        hca = self.node.run("ls", self.path("device/infiniband")).split()[0]
+        return f"/sys/class/infiniband/{hca}/ports/{int(self.get('dev_port')) + 1}"
+
+    def other_partitions(self) -> set[int]:
+        """Returns the P_Keys in the port's table, less the interface's own."""
+        table = self.node.run("grep", "-rh", "", f"{self.port()}/pkeys")
+        keys = {int(key, 16) for key in table.split()}
+        return {key for key in keys if key | FULL_MEMBER not in (FULL_MEMBER, self.pkey())}
+
+    def pkey(self) -> int:
+        """The broadcast address has the P_Key, with the bit of a full member set."""
+        return int("".join(self.get("broadcast").split(":")[8:10]), 16)
+
+    def add_child(self, pkey: int, address: str) -> End:
+        add = f"ip link add link {self.interface} name {CHILD_NAME} type ipoib pkey {pkey:#x}"
+        self.node.call("change", add.split(), ["ip", "link", "del", CHILD_NAME])
+        self.node.run("ip", "address", "add", f"{address}/30", "dev", CHILD_NAME)
+        self.node.run("ip", "link", "set", CHILD_NAME, "up")
+        return End(self.node, CHILD_NAME, {4: address})
+
+
+@dataclass
+class Link:
+    local: End
+    peer: End
+
+    @property
+    def ends(self) -> tuple[End, End]:
+        return self.local, self.peer
+
+    @property
+    def directions(self) -> tuple[tuple[End, End], ...]:
+        return (self.local, self.peer), (self.peer, self.local)
+
+    @contextmanager
+    def scope(self) -> Iterator[None]:
+        """Undoes the changes made inside it.
+
+        After an interruption an answer may still be on its way, so no request can be made. The
+        agents then undo everything when the test hangs up.
+        """
+        marks = [end.node.call("mark") for end in self.ends]
+
+        def unwind() -> None:
+            for end, mark in zip(self.ends, marks):
+                end.node.call("unwind", mark)
+
+        try:
+            yield
+        except (Failure, Skip):
+            unwind()
+            raise
+        unwind()
+
+    def wait_for_carrier(self) -> None:
+        for end in self.ends:
+            eventually(end.expect_carrier)
+
+    def shared_partition(self) -> int:
+        """Returns a P_Key that both ports have, and at least one as a full member."""
+        ours, theirs = (end.other_partitions() for end in self.ends)
+        pairs = [a | b for a in ours for b in theirs if a | FULL_MEMBER == b | FULL_MEMBER]
+        if usable := [key for key in pairs if key & FULL_MEMBER]:
+            return min(usable)
+        raise Skip("the ports share no other partition")
+
+    def add_children(self, pkey: int) -> Link:
+        return Link(*(end.add_child(pkey, ip) for end, ip in zip(self.ends, CHILD_ADDRESSES)))

@@ -1,0 +1,51 @@
+# SPDX-License-Identifier: GPL-2.0
+"""What the reader of a bug report will ask about a node."""
+
+from __future__ import annotations
+
+from .link import End
+from .node import Failure
+
+
+def driver(end: End) -> str:
+    """In enhanced mode on mlx5, ib_ipoib calls itself "mlx5_core[ib_ipoib]"."""
+    name = end.node.run("ethtool", "-i", end.interface).split()[1]
+    return name.rpartition("[")[2].rstrip("]")
+
+
+def transcript(end: End, commands: list[str]) -> str:
+    """Runs shell commands. Not every node has each, so an error is only recorded."""
+    parts = []
+    for command in commands:
+        try:
+            output = end.node.run("sh", "-c", f"{command} 2>&1 || :")
+        except Failure as failure:
+            output = str(failure)
+        parts.append(f"$ {command}\n{output.strip()}")
+    return "\n\n".join(parts)
+
+
+def configuration(end: End) -> str:
+    return transcript(
+        end,
+        [
+            "uname -srvm",
+            "grep PRETTY_NAME /etc/os-release",
+            "nproc && grep -m 1 'model name' /proc/cpuinfo",
+            "cd /sys/module && grep -s '' ipoib_rs/parameters/* ib_ipoib/parameters/*",
+            f"cd {end.port()} && grep -s '' ../../fw_ver ../../hca_type rate state lid sm_lid",
+            f"ip -d address show dev {end.interface}",
+            *(f"ethtool -{option} {end.interface}" for option in "iklgc"),
+        ],
+    )
+
+
+def counters(end: End) -> str:
+    return transcript(
+        end,
+        [
+            f"ip -s -s link show dev {end.interface}",
+            f"ethtool -S {end.interface} | grep -v ': 0$'",
+            f"ipoibstat {end.interface}",
+        ],
+    )
