@@ -17,7 +17,7 @@ fabric_up()
 {
 	[[ -e $CONTROL ]] || skip "needs the emulated ConnectX"
 	put /sys/bus/pci/drivers_autoprobe 0
-	modprobe -a ib_umad mlx5_ib || skip "needs the mlx5_ib and ib_umad modules"
+	modprobe -a ib_umad mlx5_ib
 	mkdir -p $FABRIC_CONFIG
 }
 
