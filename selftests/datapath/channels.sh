@@ -193,20 +193,22 @@ interrupts()
 		'$NF ~ name { n = 0; for (i = 2; i <= cpus + 1; i++) n += $i; print n }' /proc/interrupts
 }
 
-# busiest_vector FROM: prints the one that interrupts h1 most while that host pings it.
+# busiest_vector FROM: prints the one that interrupts h1 most while that host pings it in vain.
 busiest_vector()
 {
 	local before
 
 	before=$(interrupts)
-	on "$1" ping -nq -c 100 -A "${NET4}1" >&2
+	not on "$1" ping -nq -c 100 -i 0.01 -W 0.1 "${NET4}1" >&2
 	paste <(interrupts) - <<<"$before" | awk '{ print $1 - $2, NR }' | sort -n | tail -n 1 | cut -d ' ' -f 2
 }
 
 connections_spread_over_vectors()
 {
 	connectx_only
-	set_mode datagram h1
+	# The completions of replies would interrupt too, on the vector of their own channel.
+	defer on h1 sysctl -q net.ipv4.icmp_echo_ignore_all=0
+	on h1 sysctl -q net.ipv4.icmp_echo_ignore_all=1
 	expect "$(busiest_vector h2) != $(busiest_vector h4)" "the vectors of two connections"
 }
 
