@@ -52,7 +52,7 @@ def hash_stream(listener: socket.socket, timeout: float) -> str:
 
 
 class Agent:
-    """The requests. Each that changes the node first records how to undo that."""
+    """The requests. The test can die between any two, so a change and its record are one."""
 
     def __init__(self) -> None:
         self.undo: list[Callable[[], object]] = []
@@ -77,6 +77,9 @@ class Agent:
     def read(self, path: str) -> str:
         return Path(path).read_text().strip()
 
+    def exists(self, path: str) -> bool:
+        return Path(path).exists()
+
     def write(self, path: str, line: str) -> None:
         Path(path).write_text(line + "\n")
 
@@ -91,6 +94,12 @@ class Agent:
         """Runs a command, and if that succeeds, defers its reverse."""
         self.run(command)
         self.defer("run", reverse)
+
+    def replace(self, path: str, line: str) -> None:
+        """Writes to a file, and if that succeeds, defers writing back what it had."""
+        before = self.read(path)
+        self.write(path, line)
+        self.defer("write", path, before)
 
     def unwind(self, depth: int) -> None:
         """Undoes the latest changes. One that fails does not keep the others from being undone."""

@@ -59,27 +59,31 @@ class End:
     def details(self) -> Any:
         return json.loads(self.node.run("ip", "-j", "-d", "link", "show", "dev", self.interface))[0]
 
+    def has_mode_file(self) -> bool:
+        """ib_ipoib gives no such file to a child that "ip link add" made."""
+        return bool(self.node.call("exists", self.path("mode")))
+
     def mode(self) -> str:
-        # ib_ipoib gives no such file to a child that "ip link add" made.
-        try:
+        if self.has_mode_file():
             return self.get("mode")
-        except Failure:
-            return str(self.details()["linkinfo"]["info_data"]["mode"])
+        return str(self.details()["linkinfo"]["info_data"]["mode"])
 
     def offers_connections(self) -> bool:
         return bool(int(self.get("address")[:2], 16) & OFFERS_CONNECTIONS)
 
     def set_mode(self, mode: str) -> None:
         """Changing the mode can change the MTU, so that is restored after the mode."""
-        if (before := self.mode()) != mode:
-            self.node.call("defer", "write", self.path("mtu"), self.get("mtu"))
-            self.node.call("write", self.path("mode"), mode)
-            self.node.call("defer", "write", self.path("mode"), before)
+        if (before := self.mode()) == mode:
+            return
+        self.node.call("defer", "write", self.path("mtu"), self.get("mtu"))
+        if self.has_mode_file():
+            self.node.call("replace", self.path("mode"), mode)
+        else:
+            command = ["ip", "link", "set", "dev", self.interface, "type", "ipoib", "mode"]
+            self.node.call("change", [*command, mode], [*command, before])
 
     def set_mtu(self, mtu: int) -> None:
-        if (before := self.get("mtu")) != str(mtu):
-            self.node.call("write", self.path("mtu"), str(mtu))
-            self.node.call("defer", "write", self.path("mtu"), before)
+        self.node.call("replace", self.path("mtu"), str(mtu))
         if self.get("mtu") != str(mtu):
             raise Failure(f"{self.node.name}: the broadcast group allows {self.get('mtu')}")
 
@@ -111,7 +115,13 @@ class End:
         return int("".join(self.get("broadcast").split(":")[8:10]), 16)
 
     def add_child(self, pkey: int, address: str) -> End:
-        add = f"ip link add link {self.interface} name {CHILD_NAME} type ipoib pkey {pkey:#x}"
+        """Unasked, ib_ipoib can give a child fewer queues than its parent, which crashes mlx5."""
+        parent = End(self.node, self.details().get("link") or self.interface, {}).details()
+        add = (
+            f"ip link add link {parent['ifname']} name {CHILD_NAME} "
+            f"numtxqueues {parent['num_tx_queues']} numrxqueues {parent['num_rx_queues']} "
+            f"type ipoib pkey {pkey:#x}"
+        )
         self.node.call("change", add.split(), ["ip", "link", "del", CHILD_NAME])
         self.node.run("ip", "address", "add", f"{address}/30", "dev", CHILD_NAME)
         self.node.run("ip", "link", "set", CHILD_NAME, "up")
