@@ -305,6 +305,8 @@ mlx5_spreads_received_flows()
 
 	connectx_only
 	(($(nproc) > 1)) || skip "needs two CPUs"
+	# The stack lets new packets overtake those that waited for ARP.
+	reaches h3 h2
 	before=("$(counter h2 rx0_packets)" "$(counter h2 rx1_packets)")
 	"$TRAFFIC" flows h3 h2 "${NET4}2" 100 32 10
 	for channel in 0 1; do
