@@ -45,7 +45,10 @@ impl Dump<'_> {
             status::DUMP => (record as u8, Value::None),
             command => (command, Text(&self.interface)),
         };
-        // The map shortens the lifetime of each value to that of the name.
+        #[expect(
+            clippy::map_identity,
+            reason = "it shortens each value's lifetime to that of the name"
+        )]
         let fields = fields.into_iter().map(|(field, value)| (field, value));
         let fields = Iterator::chain([(Field::Interface, interface)].into_iter(), fields);
         self.records.add(
