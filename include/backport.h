@@ -1,10 +1,19 @@
 /* SPDX-License-Identifier: GPL-2.0 */
-/* The macros that rust/kext/backport calls, as functions. */
+/* What an older kernel lacks, and the macros that rust/kext/backport calls, as functions. */
 
 #include <linux/spinlock.h>
-#include <linux/version.h>
+#include "lacks.h"
 
-#if LINUX_VERSION_CODE < KERNEL_VERSION(7, 3, 0)
+#ifdef LACKS_netif_tx_owned
+#define netif_tx_owned(txq, cpu) (READ_ONCE((txq)->xmit_lock_owner) == (cpu))
+#endif
+
+#ifdef LACKS_speed_event
+/* No event has this number. */
+enum { IB_EVENT_DEVICE_SPEED_CHANGE = 0x7fffffff };
+#endif
+
+#ifdef LACKS_SpinLockIrq
 
 static inline unsigned long sys_local_irq_save(void)
 {

@@ -87,6 +87,25 @@ static inline bool sys_sk_is_connected(const struct sock *sk)
 	return READ_ONCE(sk->sk_state) == TCP_ESTABLISHED;
 }
 
+/* Whether these members are in anonymous unions depends on the kernel, and only C need not know. */
+typedef ssize_t (*sys_show_t)(struct device *, struct device_attribute *, char *);
+typedef ssize_t (*sys_store_t)(struct device *, struct device_attribute *, const char *, size_t);
+typedef umode_t (*sys_is_visible_t)(struct kobject *, struct attribute *, int);
+
+static inline void sys_device_attr_set(struct device_attribute *attr, sys_show_t show,
+				       sys_store_t store)
+{
+	attr->show = show;
+	attr->store = store;
+}
+
+static inline void sys_attr_group_set(struct attribute_group *group, struct attribute **attrs,
+				      sys_is_visible_t is_visible)
+{
+	group->attrs = attrs;
+	group->is_visible = is_visible;
+}
+
 static inline void sys_sysfs_attr_set_key(struct attribute *attr, struct lock_class_key *key)
 {
 #ifdef CONFIG_DEBUG_LOCK_ALLOC

@@ -63,11 +63,14 @@ locked()
 	) 9>>"$1"
 }
 
-# build_modules KERNEL DIRECTORY [MAKE-ARGUMENT...]: builds every module in build/DIRECTORY.
-build_modules()
+# run_kbuild KERNEL DIRECTORY MAKE-ARGUMENT...: builds in build/DIRECTORY.
+run_kbuild()
 {
 	! compgen -G "$checkout/selftests/*/Kbuild" >/dev/null || local test_modules=y
 	locked "$checkout/build/$2.lock" in_root \
 		make -j"$(nproc)" --no-print-directory -C "/mnt/$(linux_dir)/$1" \
-		M=/srv MO="/srv/build/$2" SELFTEST_MODULES="${test_modules:-}" "${@:3}" modules
+		M=/srv MO="/srv/build/$2" SELFTEST_MODULES="${test_modules:-}" "${@:3}"
 }
+
+# build_modules KERNEL DIRECTORY [MAKE-ARGUMENT...]
+build_modules() { run_kbuild "$@" modules; }

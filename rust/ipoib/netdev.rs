@@ -108,7 +108,7 @@ impl Driver for Interface {
         self.control.wake();
     }
 
-    fn multicast_changed(&self, _: &Rtnl) {
+    fn multicast_changed(&self) {
         self.control.post(Change::Multicast);
     }
 

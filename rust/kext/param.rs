@@ -29,7 +29,7 @@ impl Integer {
     }
 
     #[doc(hidden)]
-    pub const fn entry(&'static self, name: &'static CStr, mode: u16) -> Entry {
+    pub const fn entry(&'static self, name: &'static kernel::str::CStr, mode: u16) -> Entry {
         Entry::new(
             name,
             &raw const sys::param_ops_int,
@@ -68,7 +68,7 @@ impl Text {
     }
 
     #[doc(hidden)]
-    pub const fn entry(&'static self, name: &'static CStr, mode: u16) -> Entry {
+    pub const fn entry(&'static self, name: &'static kernel::str::CStr, mode: u16) -> Entry {
         assert!(
             mode & 0o222 == 0,
             "a write would free the text under its readers"
@@ -92,13 +92,13 @@ unsafe impl Sync for Entry {}
 
 impl Entry {
     const fn new(
-        name: &'static CStr,
+        name: &'static kernel::str::CStr,
         ops: *const sys::kernel_param_ops,
         perm: u16,
         arg: *mut c_void,
     ) -> Self {
         Self(sys::kernel_param {
-            name: kernel::str::as_char_ptr_in_const_context(name),
+            name: name.to_bytes_with_nul().as_ptr(),
             mod_: (&raw const kernel::bindings::__this_module)
                 .cast_mut()
                 .cast(),

@@ -132,7 +132,7 @@ impl Worker {
     /// A worker with no job yet, so that the job can hold its waker. Use [`new_worker!`].
     pub fn new(
         queue: &Arc<Queue>,
-        name: &'static CStr,
+        name: &'static kernel::str::CStr,
         key: Pin<&'static LockClassKey>,
     ) -> Result<Self> {
         let item = pin_init!(Item {

@@ -31,6 +31,11 @@ macro_rules! optional {
 /// that can run before registration has succeeded show the driver no [`Device`].
 pub(crate) struct Ops<T>(PhantomData<T>);
 
+#[cfg(not(lacks = "rx_mode_result"))]
+type RxModeResult = c_int;
+#[cfg(all(lacks = "rx_mode_result", not(lacks = "set_rx_mode_async")))]
+type RxModeResult = ();
+
 impl<T: Driver> Ops<T> {
     /// For a device on a virtual function, which controls no other and keeps its address.
     pub(crate) const VF: sys::net_device_ops = sys::net_device_ops {
@@ -42,7 +47,10 @@ impl<T: Driver> Ops<T> {
         ndo_start_xmit: Some(Self::start_xmit),
         ndo_features_check: optional!(T::HAS_CAN_SEGMENT, Self::features_check),
         ndo_tx_timeout: Some(Self::tx_timeout),
-        ndo_set_rx_mode_async: optional!(T::HAS_MULTICAST_CHANGED, Self::set_rx_mode),
+        #[cfg(not(lacks = "set_rx_mode_async"))]
+        ndo_set_rx_mode_async: optional!(T::HAS_MULTICAST_CHANGED, Self::set_rx_mode_async),
+        #[cfg(lacks = "set_rx_mode_async")]
+        ndo_set_rx_mode: optional!(T::HAS_MULTICAST_CHANGED, Self::set_rx_mode),
         ndo_change_mtu: Some(Self::change_mtu),
         ndo_get_stats64: Some(Self::get_stats64),
         ndo_hwtstamp_get: Some(Self::hwtstamp_get),
@@ -182,20 +190,28 @@ impl<T: Driver> Ops<T> {
         device.transmit_timed_out();
     }
 
+    /// # Safety
+    ///
+    /// `dev` is a registered device of `T`.
+    unsafe extern "C" fn set_rx_mode(dev: *mut sys::net_device) {
+        // SAFETY: The core reports a change only for a device of `T` that is up.
+        unsafe { Device::<T>::from_raw(dev) }.multicast_changed();
+    }
+
     /// Leaves the copies of the lists unread: a driver reads the device's own when it is ready to.
     ///
     /// # Safety
     ///
-    /// RTNL is held, and `dev` is a registered device of `T`.
-    unsafe extern "C" fn set_rx_mode(
+    /// `dev` is a registered device of `T`.
+    #[cfg(not(lacks = "set_rx_mode_async"))]
+    unsafe extern "C" fn set_rx_mode_async(
         dev: *mut sys::net_device,
         _unicast: *mut sys::netdev_hw_addr_list,
         _multicast: *mut sys::netdev_hw_addr_list,
-    ) -> c_int {
-        // SAFETY: The core calls `ndo_set_rx_mode_async` under RTNL, on a device of `T` that is up.
-        let (dev, rtnl) = unsafe { Device::<T>::under_rtnl(dev) };
-        dev.multicast_changed(rtnl);
-        0
+    ) -> RxModeResult {
+        // SAFETY: The requirement is the same.
+        unsafe { Self::set_rx_mode(dev) };
+        Default::default()
     }
 
     /// # Safety

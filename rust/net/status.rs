@@ -7,7 +7,6 @@ mod message;
 pub use message::{notify, Value};
 
 use crate::device::{Device, Driver, FamilyRef, Ref};
-use core::ptr::null_mut;
 use kernel::{
     error::to_result,
     prelude::*,
@@ -105,9 +104,9 @@ unsafe impl Sync for Static {}
 /// Static, since a dump keeps only the module, and may go on after the family is unregistered.
 static FAMILY: Static = Static(Opaque::zeroed());
 static USED: AtomicFlag = AtomicFlag::new(false);
-/// The sysfs group that marks the driver's devices. It is null unless the family is registered, and
-/// becomes so a grace period before the family goes.
-static MARK: Atomic<*const sys::attribute_group> = Atomic::new(core::ptr::null());
+/// The address of the sysfs group that marks the driver's devices. It is 0 unless the family is
+/// registered, and becomes so a grace period before the family goes.
+static MARK: Atomic<usize> = Atomic::new(0);
 
 /// The registered family. A module can make one, once.
 pub struct Registration<T: Status> {
@@ -166,7 +165,7 @@ impl<T: Status> Registration<T> {
         unsafe { FAMILY.0.get().write(raw) };
         // SAFETY: The family is complete and static, and `drop` unregisters it.
         to_result(unsafe { sys::genl_register_family(FAMILY.0.get()) })?;
-        MARK.store(family.0.sysfs_group, Release);
+        MARK.store(family.0.sysfs_group.addr(), Release);
         Ok(Self { _family: family })
     }
 
@@ -185,7 +184,7 @@ impl<T: Status> Registration<T> {
             }
             let mark = MARK.load(Relaxed);
             // SAFETY: RCU keeps what the look-up found, and its groups are fixed at registration.
-            if !mark.is_null() && unsafe { (*dev).sysfs_groups[0] } == mark {
+            if mark != 0 && unsafe { (*dev).sysfs_groups[0] }.addr() == mark {
                 // SAFETY: The mark is cleared a grace period before its group can be freed, so a
                 // listed device that has it is a registered one of `T`.
                 return Some(unsafe { Device::<T>::from_raw(dev) }.hold());
@@ -233,7 +232,7 @@ impl<T: Status> Registration<T> {
 
 impl<T: Status> Drop for Registration<T> {
     fn drop(&mut self) {
-        MARK.store(null_mut(), Relaxed);
+        MARK.store(0, Relaxed);
         rcu::synchronize_rcu();
         // SAFETY: `new` registered the family, and only this unregisters it.
         unsafe { sys::genl_unregister_family(FAMILY.0.get()) };

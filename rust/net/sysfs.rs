@@ -64,8 +64,10 @@ impl<T: Sysfs> Files<T> {
             let mut attribute = sys::device_attribute::default();
             attribute.attr.name = file.name.as_char_ptr();
             attribute.attr.mode = file.show.map_or(0, |_| 0o444) | file.store.map_or(0, |_| 0o200);
-            attribute.__bindgen_anon_1.show = Some(Self::show);
-            attribute.__bindgen_anon_2.store = Some(Self::store);
+            // SAFETY: It only assigns to the attribute, which is ours.
+            unsafe {
+                sys::sys_device_attr_set(&mut attribute, Some(Self::show), Some(Self::store))
+            };
             // SAFETY: The key is registered, and lives as long as the attribute.
             unsafe { sys::sys_sysfs_attr_set_key(&mut attribute.attr, key.as_ptr().cast()) };
             let entry = Entry {
@@ -81,8 +83,8 @@ impl<T: Sysfs> Files<T> {
         }
         list.push(core::ptr::null_mut(), GFP_KERNEL)?;
         let mut group = KBox::new(sys::attribute_group::default(), GFP_KERNEL)?;
-        group.__bindgen_anon_1.is_visible = Some(Self::is_visible);
-        group.__bindgen_anon_2.attrs = list.as_mut_ptr();
+        // SAFETY: It only assigns to the group, which is ours.
+        unsafe { sys::sys_attr_group_set(&mut *group, list.as_mut_ptr(), Some(Self::is_visible)) };
         Ok(Self {
             group,
             _list: list,

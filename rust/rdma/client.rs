@@ -3,7 +3,10 @@
 //! Learning of HCAs as they come and go.
 
 use crate::{device::Inner, Device, Gid};
-use core::{net::IpAddr, ptr::null_mut};
+use core::{
+    net::IpAddr,
+    ptr::{null_mut, with_exposed_provenance},
+};
 use kernel::{
     error::to_result,
     new_mutex,
@@ -44,8 +47,8 @@ pub trait Client: Send + Sync + 'static {
     fn find_netdev(data: &Self::Data, query: &Query) -> Option<Self::Netdev>;
 }
 
-/// The module's one `State`, or null: the core gives `add` no context.
-static STATE: Atomic<*mut c_void> = Atomic::new(null_mut());
+/// The address of the module's one `State`, or 0: the core gives `add` no context.
+static STATE: Atomic<usize> = Atomic::new(0);
 
 struct State<T> {
     raw: Opaque<sys::ib_client>,
@@ -124,14 +127,12 @@ impl<T: Client> Registration<T> {
             },
             GFP_KERNEL,
         )?;
-        let address = core::ptr::from_ref(&*state).cast_mut().cast();
-        STATE
-            .cmpxchg(null_mut(), address, Full)
-            .map_err(|_| EBUSY)?;
+        let address = core::ptr::from_ref(&*state).expose_provenance();
+        STATE.cmpxchg(0, address, Full).map_err(|_| EBUSY)?;
         // SAFETY: Only the one task that has set `STATE` gets here.
         unsafe { crate::path::init() };
         if let Err(error) = Self::register(&state) {
-            STATE.store(null_mut(), Release);
+            STATE.store(0, Release);
             return Err(error);
         }
         Ok(Self(state))
@@ -160,7 +161,7 @@ impl<T: Client> Registration<T> {
     /// Only the core may call this, for the registered client.
     unsafe extern "C" fn add(raw: *mut sys::ib_device) -> c_int {
         // SAFETY: While this client is registered, `STATE` is its state.
-        let state = unsafe { &*STATE.load(Acquire).cast::<State<T>>() };
+        let state = unsafe { &*with_exposed_provenance::<State<T>>(STATE.load(Acquire)) };
         kernel::error::from_result(|| {
             // SAFETY: `remove` drops the anchor, or we do before we fail.
             let (device, _anchor) = unsafe { Device::anchor(raw, state.background.clone()) }?;
@@ -187,7 +188,7 @@ impl<T: Client> Registration<T> {
     /// Only the core may call this, for the registered barrier.
     unsafe extern "C" fn wait_for_unregistration(_raw: *mut sys::ib_device, _data: *mut c_void) {
         // SAFETY: While the barrier is registered, `STATE` is its state.
-        let state = unsafe { &*STATE.load(Acquire).cast::<State<T>>() };
+        let state = unsafe { &*with_exposed_provenance::<State<T>>(STATE.load(Acquire)) };
         drop(state.unregistering.lock());
     }
 
@@ -227,6 +228,6 @@ impl<T: Client> Drop for Registration<T> {
         drop(unregistering);
         // SAFETY: `new` registered the barrier, and only this unregisters it.
         unsafe { sys::ib_unregister_client(self.0.barrier.get()) };
-        STATE.store(null_mut(), Release);
+        STATE.store(0, Release);
     }
 }

@@ -21,6 +21,7 @@ use kernel::{
     prelude::*,
     str::CString,
     sync::{Arc, Mutex},
+    ModuleMetadata,
 };
 use provider::{Bus, Faults, Registration};
 
@@ -39,13 +40,14 @@ impl Root {
             child: HcaDir,
             attributes: [],
         };
-        pin_init::pin_init_scope(move || {
-            let root = Self {
-                module,
-                bus: Bus::new(Fabric::new()?)?,
-                debugfs: debugfs::Dir::new(NAME),
-            };
-            Ok(Subsystem::new(NAME, item_type, Ok(root)))
+        Subsystem::new(crate::LocalModule::NAME, item_type, Self::new(module))
+    }
+
+    fn new(module: &'static ThisModule) -> Result<Self> {
+        Ok(Self {
+            module,
+            bus: Bus::new(Fabric::new()?)?,
+            debugfs: debugfs::Dir::new(NAME),
         })
     }
 }
@@ -54,17 +56,17 @@ impl Root {
 impl GroupOperations for Root {
     type Child = HcaDir;
 
-    fn make_group(&self, name: &CStr) -> Result<impl PinInit<Group<HcaDir>, Error>> {
-        let mut hca = Hca::new(name)?;
+    fn make_group(&self, name: &kernel::str::CStr) -> Result<impl PinInit<Group<HcaDir>, Error>> {
+        let (module, own_name) = (self.module, CString::try_from(name)?);
+        let mut hca = Hca::new(&own_name)?;
         let place = Place {
             id: self.bus.with(|fabric, _| fabric.add_hca(&mut hca))?,
             bus: self.bus.clone(),
         };
         let place = Arc::new(place, GFP_KERNEL)?;
-        let directory = self.debugfs.subdir(name);
+        let directory = self.debugfs.subdir(&own_name);
         let counters = directory.read_callback_file(c"counters", place.clone(), &Place::report);
         let counters = KBox::pin_init::<core::convert::Infallible>(counters, GFP_KERNEL)?;
-        let (module, own_name) = (self.module, CString::try_from(name)?);
         let directory = try_pin_init!(HcaDir {
             device <- new_mutex!(None),
             _counters: counters,
@@ -181,7 +183,7 @@ impl HcaDir {
 impl GroupOperations for HcaDir {
     type Child = PortDir;
 
-    fn make_group(&self, name: &CStr) -> Result<impl PinInit<Group<PortDir>, Error>> {
+    fn make_group(&self, name: &kernel::str::CStr) -> Result<impl PinInit<Group<PortDir>, Error>> {
         let number = match name.to_bytes() {
             b"port1" => 1,
             b"port2" => 2,

@@ -2,6 +2,11 @@
 
 //! Removing entries from a tree while walking it.
 
+#[allow(
+    unused_imports,
+    reason = "an older kernel gets its cursors from the backport layer"
+)]
+use kernel::prelude::*;
 use kernel::rbtree::{RBTree, RBTreeNode};
 
 /// Removes from `tree` what `keep` does not want.

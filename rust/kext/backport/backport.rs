@@ -1,26 +1,66 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The `kernel` crate of Linux 7.2, with what the other crates use of Linux 7.3's.
+//! The `kernel` crate, with what the other crates use of Linux 7.3's and this kernel lacks.
 //!
-//! Kbuild compiles this only for 7.2, and gives it to them under the name `kernel`.
+//! Kbuild gives it to them under the name `kernel`. `features.txt` defines each `lacks`. On Linux
+//! 7.3 none is set, and this only passes the real crate on.
 
 #![warn(clippy::multiple_unsafe_ops_per_block)]
 
+mod atomic;
+#[cfg(lacks = "core_CStr")]
+mod c_string;
+#[cfg(lacks = "shared_cursor")]
+mod cursor;
+#[cfg(lacks = "network_errors")]
+mod errors;
+#[cfg(lacks = "impl_flags")]
+mod flags;
+#[cfg(lacks = "SpinLockIrq")]
 mod irq_lock;
+#[cfg(lacks = "project")]
+mod project;
+#[cfg(lacks = "SetOnce")]
+mod set_once;
 
+#[cfg(lacks = "core_CStr")]
+pub use c_string::debugfs;
 pub use kernel::*;
 
 /// Control of this CPU's interrupts.
+#[cfg(lacks = "SpinLockIrq")]
 pub mod interrupt {
     pub use crate::irq_lock::{local_interrupt_disable, LocalInterruptDisabled};
 }
 
+/// Raw pointers.
+#[cfg(lacks = "project")]
+pub mod ptr {
+    pub use crate::{project, project::field_of};
+}
+
+/// Strings.
+#[cfg(lacks = "core_CStr")]
+pub mod str {
+    pub use crate::c_string::{as_char_ptr_in_const_context, CString};
+    pub use kernel::str::*;
+}
+
 /// Synchronisation primitives.
 pub mod sync {
+    #[cfg(lacks = "SpinLockIrq")]
     pub use crate::irq_lock::{SpinLockIrq, SpinLockIrqBackend};
+    #[cfg(lacks = "SetOnce")]
+    pub use crate::set_once::SetOnce;
     pub use kernel::sync::*;
 
+    /// Atomic variables.
+    pub mod atomic {
+        pub use crate::atomic::*;
+    }
+
     /// Read-copy update.
+    #[cfg(lacks = "synchronize_rcu")]
     pub mod rcu {
         pub use kernel::sync::rcu::*;
 
@@ -34,41 +74,62 @@ pub mod sync {
 
 /// The prelude.
 pub mod prelude {
-    pub use crate::{irq_lock::LockWith as _, HrTimerRestart as _};
+    #[cfg(lacks = "fetch_sub")]
+    pub use crate::atomic::FetchSub as _;
+    #[cfg(lacks = "shared_cursor")]
+    pub use crate::cursor::Cursors as _;
+    #[cfg(lacks = "network_errors")]
+    pub use crate::errors::*;
+    #[cfg(lacks = "SpinLockIrq")]
+    pub use crate::irq_lock::LockWith as _;
+    #[cfg(lacks = "hrtimer_enum")]
+    pub use crate::HrTimerRestart as _;
+    #[cfg(lacks = "lock_class_as_ptr")]
+    pub use crate::LockClassAsPtr as _;
     pub use kernel::prelude::*;
-
-    macro_rules! errors {
-        ($($name:ident)*) => {$(
-            #[doc = concat!("The error `", stringify!($name), "`.")]
-            // SAFETY: An `Error` is a negative errno and nothing else; `transmute` checks the size.
-            pub const $name: Error = unsafe {
-                core::mem::transmute::<c_int, Error>(-(kernel::bindings::$name as c_int))
-            };
-        )*};
-    }
-
-    errors!(ECONNRESET EDESTADDRREQ ENAMETOOLONG ENETDOWN ENETRESET);
-    errors!(ENOBUFS ENOTCONN ENOTUNIQ EOPNOTSUPP EPROTO);
+    #[cfg(lacks = "core_CStr")]
+    pub use {crate::c_string::CStrExt as _, core::ffi::CStr};
 }
 
-/// Names the value of `enum hrtimer_restart`, which 7.2 binds as an integer.
+/// Gives C a lock class.
+#[cfg(lacks = "lock_class_as_ptr")]
+pub trait LockClassAsPtr {
+    /// The address of the `struct lock_class_key`.
+    fn as_ptr(&self) -> *mut bindings::lock_class_key;
+}
+
+#[cfg(lacks = "lock_class_as_ptr")]
+impl LockClassAsPtr for sync::LockClassKey {
+    fn as_ptr(&self) -> *mut bindings::lock_class_key {
+        // It is a transparent wrapper of an `Opaque`.
+        core::ptr::from_ref(self).cast_mut().cast()
+    }
+}
+
+/// Names the value of `enum hrtimer_restart`, where that is bound as an integer.
+#[cfg(lacks = "hrtimer_enum")]
 pub trait HrTimerRestart {
     /// The timer does not run again.
     const HRTIMER_NORESTART: bindings::hrtimer_restart =
         bindings::hrtimer_restart_HRTIMER_NORESTART;
 }
 
+#[cfg(lacks = "hrtimer_enum")]
 impl HrTimerRestart for bindings::hrtimer_restart {}
 
+#[cfg(lacks = "this_module")]
 #[doc(hidden)]
 pub use kernel::configfs_attrs as configfs_attrs_in_scope;
 
-/// Describes a configfs item. The macro of 7.2 needs `THIS_MODULE` in scope.
+/// Describes a configfs item. The older macros expect these names in scope.
+#[cfg(lacks = "this_module")]
 #[macro_export]
 #[allow(clippy::crate_in_macro_def)]
 macro_rules! configfs_attrs {
     ($($description:tt)*) => {{
         use crate::THIS_MODULE;
+        #[allow(unused_imports)]
+        use $crate::c_str;
         $crate::configfs_attrs_in_scope! { $($description)* }
     }};
 }

@@ -95,8 +95,8 @@ pub trait Driver: Send + Sync + Sized + 'static {
     /// [`crate::napi::Napi::moderation`] has changed.
     fn moderation_advised(&self) {}
 
-    /// The multicast list may have changed.
-    fn multicast_changed(&self, _rtnl: &Rtnl) {
+    /// The multicast list may have changed. Older kernels call this under a spinlock.
+    fn multicast_changed(&self) {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 

@@ -94,7 +94,7 @@ pub fn notify<'a>(
 ) {
     // This keeps the family registered, and the namespace live even if the device leaves it.
     let _rcu = rcu::read_lock();
-    if MARK.load(Acquire).is_null() {
+    if MARK.load(Acquire) == 0 {
         return;
     }
     // SAFETY: By the invariant of `Netdev`, the device is live.

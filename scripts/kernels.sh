@@ -1,0 +1,174 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash disable=SC2154
+#
+# The part of scripts/setup that fetches and builds the guest's kernels.
+
+SERIES=${IPOIB_RS_SERIES:-7.3}
+declare -A PINS=([6.18]=6.18.15 [6.19]=6.19.14 [7.0]=7.0.13 [7.1]=7.1.13 [7.2]=7.2.12 [7.3]=7.3.4)
+PINNED=${PINS[$SERIES]:?is not a supported series}
+
+# The archive has dropped the binary packages of the other series.
+is_packaged() { [[ $SERIES == 7.[23] ]]; }
+
+# Prints "VERSION PACKAGE=VERSION..." for each kernel of the series that the
+# archive has whole, oldest first. Its source can be ahead of its binaries.
+complete_kernels()
+{
+	local binary release version set
+
+	for binary in $(apt-cache -c apt.conf pkgnames "linux-binary-$SERIES." | sort -V); do
+		[[ $binary =~ ^linux-binary-(([0-9.]+)\+deb[0-9]+-amd64)$ ]] || continue
+		release=${BASH_REMATCH[1]}
+		version=$(apt-cache -c apt.conf show --no-all-versions "$binary" |
+			sed -n 's/^Version: //p')
+		set=(linux-{binary,modules,headers}-"$release=$version" "linux-source-$SERIES=$version")
+		if apt-get -c apt.conf download --print-uris "${set[@]}" &>/dev/null; then
+			echo "${BASH_REMATCH[2]} ${set[*]}"
+		fi
+	done
+}
+
+# untar FILE: unpacks a kernel's source in src.
+untar()
+{
+	mkdir src
+	tar -x --no-same-owner --strip-components=1 -C src -f "$1" \
+		--checkpoint=5000 --checkpoint-action=echo='%T'
+	rm "$1"
+}
+
+unpack_packages()
+{
+	local deb
+
+	mkdir pkg
+	for deb in *.deb; do
+		echo "Unpacking $deb"
+		dpkg-deb -x "$deb" pkg
+	done
+	untar "pkg/usr/src/linux-source-$SERIES.tar.xz"
+}
+
+# start_download [sources]
+start_download()
+{
+	note "Fetching Debian's Linux $SERIES (about a minute, 300 MB)"
+	rm -rf "$cache/download"
+	mkdir "$cache/download"
+	cd "$cache/download" || exit
+	configure_apt "$@"
+	logged apt apt-get -c apt.conf --error-on=any update
+}
+
+# keep_download VERSION DIRECTORY...
+keep_download()
+{
+	rm -rf "$cache/linux-$1"
+	mkdir "$cache/linux-$1"
+	mv "${@:2}" "$cache/linux-$1"
+	ln -sfn "linux-$1" "$cache/linux"
+	rm -rf "$cache/download"
+}
+
+fetch_packages()
+{
+	local kernels choice
+
+	start_download
+	kernels=$(complete_kernels)
+	[[ $kernels ]] || die "$SUITE-backports has no Linux $SERIES with image, headers and source"
+	read -ra choice < <(grep "^$PINNED " <<<"$kernels" || tail -n 1 <<<"$kernels")
+	[[ ${choice[0]} == "$PINNED" ]] || note "$PINNED has left the archive; taking ${choice[0]}"
+	logged download apt-get -c apt.conf download "${choice[@]:1}"
+	logged unpack unpack_packages
+	keep_download "${choice[0]}" pkg src
+}
+
+# This takes upstream's source, without Debian's patches.
+fetch_source()
+{
+	start_download sources
+	logged download apt-get -c apt.conf source --download-only --only-source "linux=$PINNED-1~bpo13+1"
+	logged unpack untar "linux_$PINNED.orig.tar.xz"
+	keep_download "$PINNED" src
+}
+
+# kbuild ARGUMENT...: the kernel's make, for the chosen kernel's output directory.
+kbuild()
+{
+	local compiler=()
+
+	# KASAN with Rust needs Clang.
+	[[ $flavour == stock ]] || compiler=(LLVM=1)
+	in_root make -j"$(nproc)" -C "/mnt/$linux/src" O="/mnt/$linux/$flavour" "${compiler[@]}" "$@"
+}
+
+# Debian's headers lack the Rust metadata, so it is made from the same source and configuration.
+prepare_packaged()
+{
+	local headers=("$cache/$linux"/pkg/usr/src/linux-headers-*)
+
+	note "Preparing the stock kernel for Rust modules (about 2 minutes)"
+	mkdir -p "$cache/$linux/stock"
+	cp "${headers[0]}/.config" "$cache/$linux/stock"
+	logged stock-config kbuild olddefconfig
+	logged stock kbuild KERNELRELEASE="${headers[0]##*/linux-headers-}" modules_prepare
+	cp "${headers[0]}/Module.symvers" "$cache/$linux/stock"
+}
+
+# Prints the options of a kernel that is built here.
+wanted_options()
+{
+	local files=("$checkout/scripts/guest.config")
+
+	[[ $flavour == stock ]] || files+=("$checkout/scripts/debug.config")
+	grep -h ^CONFIG_ "${files[@]}"
+}
+
+prepare_own()
+{
+	local out=$cache/$linux/$flavour lost
+
+	note "Configuring the $flavour kernel and preparing it for Rust modules (about 2 minutes)"
+	mkdir -p "$out"
+	wanted_options >"$out/wanted.config"
+	logged "$flavour-config" kbuild KCONFIG_ALLCONFIG="/mnt/$linux/$flavour/wanted.config" allnoconfig
+	if lost=$(grep -vxFf "$out/.config" "$out/wanted.config"); then
+		die "Kconfig dropped these options:"$'\n'"$lost"
+	fi
+	logged "$flavour-prepare" kbuild modules_prepare
+}
+
+# The mlx5 modules take minutes more, and few guests load them.
+build_own()
+{
+	note "Building the $flavour kernel (10 to 20 minutes on two cores)"
+	logged "$flavour" kbuild CONFIG_MLX5_CORE= CONFIG_MLX5_INFINIBAND= bzImage modules
+}
+
+build_mlx5()
+{
+	note "Building the $flavour kernel's mlx5 modules (about 5 minutes on two cores)"
+	logged "$flavour-mlx5" kbuild modules
+}
+
+# set_up_kernel stock|debug|headers softib|connectx
+set_up_kernel()
+{
+	local flavour=${1/headers/stock} fetch=fetch_source linux inputs
+
+	! is_packaged || fetch=fetch_packages
+	step "$cache/linux.stamp" "$PINNED" $fetch
+	linux=$(linux_dir)
+
+	# Rust metadata is only good for the compiler that wrote it.
+	inputs=$(dpkg-query --admindir="$cache/root/var/lib/dpkg" -W bindgen clang gcc rustc)
+	if is_packaged && [[ $flavour == stock ]]; then
+		step "$cache/$linux/stock.stamp" "$inputs" prepare_packaged
+		return
+	fi
+	inputs+=$'\n'$(wanted_options)
+	step "$cache/$linux/$flavour-headers.stamp" "$inputs" prepare_own
+	[[ $1 == headers ]] || step "$cache/$linux/$flavour.stamp" "$inputs" build_own
+	[[ $2 != connectx ]] || step "$cache/$linux/$flavour-mlx5.stamp" "$inputs" build_mlx5
+}
