@@ -108,8 +108,13 @@ link_flap()
 {
 	local host
 
-	for host; do
-		on "$host" ip -batch - <<<$'link set ib0 down\nlink set ib0 up' || return
+	# All are down at once. One that had not yet forgotten would probe the others, and so remind them.
+	for host in "${@:2}"; do
+		on "$host" ip link set ib0 down || return
+	done
+	on "$1" ip -batch - <<<$'link set ib0 down\nlink set ib0 up' || return
+	for host in "${@:2}"; do
+		on "$host" ip link set ib0 up || return
 	done
 	wait_for has_carrier "$@"
 }
