@@ -73,6 +73,8 @@ counters_outlast_a_new_path()
 	afresh
 	"$TRAFFIC" udp h1 h2 "${NET4}2" 100 5
 	queries=$(counter h1 path_queries)
+	# A path that is less than a second old is asked for again without traffic, and is only briefly stale.
+	pause 1.1
 	port_reregister h1
 	wait_for peer_holds '.state == "stale"'
 	"$TRAFFIC" udp h1 h2 "${NET4}2" 100 5
