@@ -4,6 +4,8 @@
 //!
 //! The `*.list` files beside this one name what is bound. Only the wrapping crates use it.
 
+// Only a newer rustc knows `unnecessary_transmutes`.
+#![allow(unknown_lints)]
 #![allow(
     clippy::all,
     clippy::cast_lossless,
@@ -15,6 +17,7 @@
     non_camel_case_types,
     non_snake_case,
     non_upper_case_globals,
+    unnecessary_transmutes,
     unreachable_pub,
     unsafe_op_in_unsafe_fn
 )]
