@@ -23,7 +23,7 @@ static inline void sys_skb_end_link_header(struct sk_buff *skb, unsigned int len
 	skb->protocol = protocol;
 }
 
-static inline void *sys_phys_to_virt(phys_addr_t address)
+static inline phys_addr_t sys_virt_to_phys(void *address)
 {
-	return phys_to_virt(address);
+	return virt_to_phys(address);
 }

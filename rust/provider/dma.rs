@@ -56,10 +56,14 @@ impl Parent {
         if cfg!(CONFIG_HIGHMEM) {
             return Err(EOPNOTSUPP);
         }
+        // The kernel converts only addresses in RAM, which on arm64 does not start at zero. So the
+        // distance is taken at the device's own structure.
+        let sample = self.as_raw();
+        // SAFETY: The platform core allocated the device from a slab, which is in the linear map.
+        let physical = unsafe { sys::sys_virt_to_phys(sample.cast()) };
         // SAFETY: The device is valid by the type invariant, and the call only does arithmetic.
-        let physical = unsafe { sys::dma_to_phys(self.as_raw().cast(), 0) };
-        // SAFETY: `phys_to_virt` only does arithmetic.
-        Ok(unsafe { sys::sys_phys_to_virt(physical) } as usize)
+        let base = unsafe { sys::dma_to_phys(sample.cast(), 0) };
+        Ok((sample as usize).wrapping_sub(physical.wrapping_sub(base) as usize))
     }
 }
 
