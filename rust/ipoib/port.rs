@@ -108,23 +108,32 @@ impl Port {
         sges(0).max(sges(self.receive_mtu))
     }
 
-    /// The size of a connection's buffer. As in `ib_ipoib`, it is at most a single page for each SGE
-    /// that a receive may have.
+    /// The most SGEs that a connection's buffer may have.
+    fn connected_sges(&self) -> usize {
+        match self.limits.shared_depth {
+            0 => self.limits.max_recv_sge as usize,
+            _ => self.limits.max_srq_sge as usize,
+        }
+    }
+
+    /// The size of a connection's buffer. As in `ib_ipoib`, it is at most a single page for each SGE.
     fn connected_size(&self) -> usize {
-        let sges = match self.limits.shared_depth {
-            0 => self.limits.max_recv_sge,
-            _ => self.limits.max_srq_sge,
-        };
-        (MAX_MTU as usize).div_ceil(PAGE_SIZE).min(sges as usize) * PAGE_SIZE
+        let pages = (MAX_MTU as usize).div_ceil(PAGE_SIZE);
+        pages.min(self.connected_sges()) * PAGE_SIZE
     }
 
     /// A connection's buffer is a few large pages, since each page costs both us and the stack. None
-    /// need be found in a poll: a message that cannot have one is copied to single pages.
+    /// need be found in a poll: a message that cannot have one is copied to small pages.
     pub(crate) fn connected_layout(&self) -> Layout {
-        let page_size = LARGE_PAGE.max(PAGE_SIZE);
+        let size = self.connected_size();
+        // Where the machine's page is larger than ours, an HCA with few SGEs needs whole ones.
+        let page_size = match size.div_ceil(LARGE_PAGE) <= self.connected_sges() {
+            true => LARGE_PAGE,
+            false => PAGE_SIZE,
+        };
         Layout {
             head: 0,
-            pages: self.connected_size().div_ceil(page_size),
+            pages: size.div_ceil(page_size),
             page_size,
             spill: 0,
         }

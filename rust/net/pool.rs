@@ -55,21 +55,24 @@ impl Pool {
     }
 }
 
-/// Single pages that no device sees, for copies.
+/// Small pages that no device sees, for copies.
 pub struct CopyPool(Pool);
 
 impl CopyPool {
+    /// The size of its pages. Where the machine's are larger, these are parts of them.
+    pub const PAGE_SIZE: usize = 4 << 10;
+
     /// A pool that keeps up to `spare` returned bytes.
     pub fn new(spare: u32) -> Result<Self> {
         let owner = Arc::new((), GFP_KERNEL)?;
         // SAFETY: `Target::new` allows a null device, for which nothing is mapped.
         let target = unsafe { dma::Target::new(core::ptr::null_mut(), owner) };
-        Pool::new(target, PAGE_SIZE, spare).map(Self)
+        Pool::new(target, Self::PAGE_SIZE, spare).map(Self)
     }
 
     /// A page that starts with `bytes`. Not for hard interrupts.
     pub fn copy(&mut self, bytes: &[u8]) -> Result<Page> {
-        if bytes.len() > PAGE_SIZE {
+        if bytes.len() > Self::PAGE_SIZE {
             return Err(EINVAL);
         }
         let page = dma::Pool::take(&mut self.0, false).ok_or(ENOMEM)?;

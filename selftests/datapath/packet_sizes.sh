@@ -70,6 +70,19 @@ large()
 	sweep "$1" h1 "$2" 65516 65520
 }
 
+# charges MODE SIZE...: whatever the machine's page size, a packet holds little more than twice its own.
+charges()
+{
+	local size charge
+
+	set_mode "$1" h1 h2
+	pings_at 4 h1 h2 "$(link_get h1 mtu)" -M 'do'
+	for size in "${@:2}"; do
+		charge=$("$TRAFFIC" charge h1 h2 "${NET4}2" "$size")
+		expect "$charge > $size && $charge <= 2 * $size + 5120" "the charge for $size bytes"
+	done
+}
+
 for family in 4 6; do
 	for mode in datagram connected; do
 		add_case "small_${mode}_ipv$family" small $mode $family
@@ -77,5 +90,7 @@ for family in 4 6; do
 done
 add_case large_ipv4_with_srq large 4 h2
 on_softib add_case large_ipv6_without_srq large 6 h3
+add_case memory_of_a_datagram charges datagram 100 400 2000
+add_case memory_of_a_connected_packet charges connected 400 2000 5000 9000 17000 33000 65000
 add_cases small_on_an_idle_ring
 run_cases "$@"

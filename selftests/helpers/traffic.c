@@ -11,6 +11,7 @@
 #include <linux/if_infiniband.h>
 #include <linux/if_packet.h>
 #include <linux/net_tstamp.h>
+#include <linux/sock_diag.h>
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <netinet/udp.h>
@@ -36,6 +37,7 @@
 	"       traffic stamp FROM TO ADDRESS            gets one software transmit timestamp\n" \
 	"       traffic udp FROM TO ADDRESS SIZE COUNT   each sent once, all must arrive\n" \
 	"       traffic sizes FROM TO ADDRESS FIRST LAST one datagram of each size\n" \
+	"       traffic charge FROM TO ADDRESS SIZE      prints the memory that one datagram holds\n" \
 	"       traffic reach FROM TO ADDRESS SIZE       repeated until one arrives\n" \
 	"       traffic flood FROM ADDRESS SIZE COUNT    to nobody; 0: until killed\n" \
 	"       traffic fanout FROM TO ADDRESS OTHER SIZE COUNT   as udp, 100 a second, each after\n" \
@@ -326,6 +328,22 @@ static void sizes(char **args)
 	}
 }
 
+static void charge(char **args)
+{
+	union address address = parse_address(args[2]);
+	size_t size = datagram_size(args[3]);
+	int in = receiver(args[1], &address, SOCK_DGRAM);
+	int out = datagram_sender(args[0], &address);
+	uint32_t memory[SK_MEMINFO_VARS];
+	socklen_t length = sizeof(memory);
+
+	send_numbered(out, &address, size, 0);
+	must(recv(in, NULL, 0, MSG_PEEK));
+	must(getsockopt(in, SOL_SOCKET, SO_MEMINFO, memory, &length));
+	expect_numbered(in, size, 0);
+	printf("%u\n", memory[SK_MEMINFO_RMEM_ALLOC]);
+}
+
 static void gso(char **args)
 {
 	union address address = parse_address(args[2]);
@@ -554,7 +572,7 @@ int main(int argc, char **argv)
 		{ "sendfile", 4, tcp_from_file }, { "gso", 5, gso }, { "stamp", 3, stamp },
 		{ "flood", 4, flood }, { "join", 2, join }, { "frame", 3, frame },
 		{ "sizes", 5, sizes }, { "fanout", 6, fanout }, { "flows", 6, flows },
-		{ "hwstamp", 3, hardware_stamp },
+		{ "hwstamp", 3, hardware_stamp }, { "charge", 4, charge },
 	};
 
 	for (size_t i = 0; i < sizeof(commands) / sizeof(*commands); i++) {

@@ -7,7 +7,7 @@ use crate::{
     counters::Counter,
     datapath::{lids::UnknownSender, rc::TxConnections, Fault, Handle, Tx},
 };
-use kernel::{page::PAGE_SIZE, prelude::*, sync::lock};
+use kernel::{prelude::*, sync::lock};
 use kext::sync::SpinLockBhBackend;
 use net::{
     napi::Poll,
@@ -305,7 +305,7 @@ impl<'a, 'b> Batch<'a, 'b> {
         }
         let mut start = start as u32;
         // A socket is charged for whole pages, so a large one must be at least half full.
-        let large = message.page_size() > PAGE_SIZE;
+        let large = message.page_size() > CopyPool::PAGE_SIZE;
         let least = if large { message.page_size() / 2 } else { 1 };
         while message.left() >= least {
             let Some((page, end)) = message.take_page() else {
@@ -344,7 +344,7 @@ fn copy_pages<'a>(
 ) -> Result {
     for bytes in pages {
         let bytes = bytes.get(core::mem::take(&mut skip)..).ok_or(EIO)?;
-        for chunk in bytes.chunks(PAGE_SIZE) {
+        for chunk in bytes.chunks(CopyPool::PAGE_SIZE) {
             skb.append_page(copies.copy(chunk)?, 0, chunk.len() as u32)?;
         }
     }
