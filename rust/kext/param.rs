@@ -99,9 +99,12 @@ impl Entry {
     ) -> Self {
         Self(sys::kernel_param {
             name: name.to_bytes_with_nul().as_ptr(),
+            #[cfg(MODULE)]
             mod_: (&raw const kernel::bindings::__this_module)
                 .cast_mut()
                 .cast(),
+            #[cfg(not(MODULE))]
+            mod_: core::ptr::null_mut(),
             ops,
             perm,
             level: -1,
@@ -120,6 +123,26 @@ pub const fn bytes<const N: usize>(text: &str) -> [u8; N] {
     }
 }
 
+/// A module has its own table of parameters and its own `.modinfo`, so their names need no prefix.
+#[cfg(MODULE)]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! parameter_prefix {
+    () => {
+        ""
+    };
+}
+
+/// Built-in code shares the kernel's table of parameters, in which the module's name comes first.
+#[cfg(not(MODULE))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! parameter_prefix {
+    () => {
+        concat!(env!("RUST_MODNAME"), ".")
+    };
+}
+
 /// Declares a parameter: `parameter!(pub SIZE: Integer = 8, "size", 0o444, "What it does");`.
 #[macro_export]
 macro_rules! parameter {
@@ -132,11 +155,12 @@ macro_rules! parameter {
         const _: () = {
             #[link_section = "__param"]
             #[used(compiler)]
-            static ENTRY: $crate::param::Entry = $id.entry(::kernel::c_str!($name), $mode);
+            static ENTRY: $crate::param::Entry =
+                $id.entry(::kernel::c_str!(concat!($crate::parameter_prefix!(), $name)), $mode);
 
             const INFO: &str = concat!(
-                "parm=", $name, ":", $help, "\0",
-                "parmtype=", $name, ":", $crate::parameter!(@type $kind), "\0",
+                $crate::parameter_prefix!(), "parm=", $name, ":", $help, "\0",
+                $crate::parameter_prefix!(), "parmtype=", $name, ":", $crate::parameter!(@type $kind), "\0",
             );
             #[link_section = ".modinfo"]
             #[used(compiler)]
