@@ -5,14 +5,18 @@
 KERNEL ?= stock
 DRIVER ?= ours
 HCA ?= softib
+PAGES ?= 4k
 MO ?= $(CURDIR)/build/kdir
+
+# What runs a command with the guest's architecture.
+with-arch := $(if $(filter arm64 aarch64,$(ARCH)),scripts/with-series arm64-$(subst K,k,$(PAGES)))
 
 .DEFAULT_GOAL := $(if $(KDIR),modules,help)
 .PHONY: help modules demo bench shell practice check test test-full soak lint clean
-.PHONY: deb rpm install uninstall doc rust-analyzer
+.PHONY: deb rpm patches install uninstall doc rust-analyzer
 
 help:
-	@echo 'make demo        two hosts on a software fabric, in QEMU [HCA=connectx]'
+	@echo 'make demo        two hosts on a software fabric, in QEMU [HCA=connectx] [ARCH=arm64 [PAGES=16k|64k]]'
 	@echo 'make shell       the same guest, interactive [KERNEL=debug] [DRIVER=ib_ipoib|both|none] [HCA=connectx]'
 	@echo 'make practice    a guest that runs ib_ipoib, on which to try the packages [COMMAND=SCRIPT]'
 	@echo 'make check       linters, host tests, and a few selftests in one guest'
@@ -25,6 +29,7 @@ help:
 	@echo 'make KDIR=DIR    the modules for a prepared kernel tree, in build/kdir [MO=DIR] [LLVM=1]'
 	@echo 'make deb         Debian packages, in build/deb [MODULE=FILE]'
 	@echo 'make rpm         RPM packages, in build/rpm'
+	@echo "make patches     a series that adds the driver to the kernel's tree, in build/patches"
 	@echo 'make install     install them on this machine [SWITCH=1] [RELEASE=NAME] [DESTDIR=DIR]'
 	@echo 'make uninstall   remove them'
 	@echo 'make doc         the rustdoc of the library crates, in build/doc'
@@ -38,14 +43,14 @@ ifdef KDIR
 	$(MAKE) -C $(KDIR) M=$(CURDIR) MO=$(abspath $(MO)) modules
 	@ls $(abspath $(MO))/*.ko
 else
-	@scripts/build $(KERNEL)
+	@$(with-arch) scripts/build $(KERNEL)
 endif
 
 demo:
-	@scripts/vm --kernel $(KERNEL) --driver $(DRIVER) --hca $(HCA) scripts/guest/demo
+	@$(with-arch) scripts/vm --kernel $(KERNEL) --driver $(DRIVER) --hca $(HCA) scripts/guest/demo
 
 shell:
-	@scripts/vm --kernel $(KERNEL) --driver $(DRIVER) --hca $(HCA)
+	@$(with-arch) scripts/vm --kernel $(KERNEL) --driver $(DRIVER) --hca $(HCA)
 
 practice: deb
 	@scripts/vm --driver packages $(COMMAND)
@@ -69,7 +74,7 @@ soak:
 lint:
 	@scripts/lint
 
-doc rpm rust-analyzer:
+doc patches rpm rust-analyzer:
 	@scripts/$@
 
 deb:

@@ -3,12 +3,22 @@
 #
 # The part of scripts/setup that fetches and builds the guest's kernels.
 
-SERIES=${IPOIB_RS_SERIES:-7.3}
+[[ $SERIES == [0-9]* ]] && LINUX=$SERIES || LINUX=7.3
 declare -A PINS=([6.18]=6.18.15 [6.19]=6.19.14 [7.0]=7.0.13 [7.1]=7.1.13 [7.2]=7.2.12 [7.3]=7.3.4)
-PINNED=${PINS[$SERIES]:?is not a supported series}
+PINNED=${PINS[$LINUX]:?is not a supported series}
 
-# The archive has dropped the binary packages of the other series.
-is_packaged() { [[ $SERIES == 7.[23] ]]; }
+# Debian's names for the architecture and the kernel, and the kernel's own for its image.
+case $SERIES in
+arm64-16k) DEBIAN_ARCH=arm64 DEBIAN_FLAVOUR=arm64-16k IMAGE=Image ;;
+arm64-*) DEBIAN_ARCH=arm64 DEBIAN_FLAVOUR=arm64 IMAGE=Image ;;
+*) DEBIAN_ARCH=amd64 DEBIAN_FLAVOUR=amd64 IMAGE=bzImage ;;
+esac
+
+# The archive has dropped the binary packages of the other releases.
+has_packages() { [[ $LINUX == 7.[23] ]]; }
+
+# Whether the stock kernel is Debian's, which has none with 64 KiB pages.
+is_packaged() { has_packages && [[ $SERIES != arm64-64k ]]; }
 
 # Prints "VERSION PACKAGE=VERSION..." for each kernel of the series that the
 # archive has whole, oldest first. Its source can be ahead of its binaries.
@@ -16,12 +26,12 @@ complete_kernels()
 {
 	local binary release version set
 
-	for binary in $(apt-cache -c apt.conf pkgnames "linux-binary-$SERIES." | sort -V); do
-		[[ $binary =~ ^linux-binary-(([0-9.]+)\+deb[0-9]+-amd64)$ ]] || continue
+	for binary in $(apt-cache -c apt.conf pkgnames "linux-binary-$LINUX." | sort -V); do
+		[[ $binary =~ ^linux-binary-(([0-9.]+)\+deb[0-9]+-$DEBIAN_FLAVOUR)$ ]] || continue
 		release=${BASH_REMATCH[1]}
 		version=$(apt-cache -c apt.conf show --no-all-versions "$binary" |
 			sed -n 's/^Version: //p')
-		set=(linux-{binary,modules,headers}-"$release=$version" "linux-source-$SERIES=$version")
+		set=(linux-{binary,modules,headers}-"$release=$version" "linux-source-$LINUX=$version")
 		if apt-get -c apt.conf download --print-uris "${set[@]}" &>/dev/null; then
 			echo "${BASH_REMATCH[2]} ${set[*]}"
 		fi
@@ -46,17 +56,17 @@ unpack_packages()
 		echo "Unpacking $deb"
 		dpkg-deb -x "$deb" pkg
 	done
-	untar "pkg/usr/src/linux-source-$SERIES.tar.xz"
+	untar "pkg/usr/src/linux-source-$LINUX.tar.xz"
 }
 
 # start_download [sources]
 start_download()
 {
-	note "Fetching Debian's Linux $SERIES (about a minute, 300 MB)"
+	note "Fetching Debian's Linux $LINUX (about a minute, 300 MB)"
 	rm -rf "$cache/download"
 	mkdir "$cache/download"
 	cd "$cache/download" || exit
-	configure_apt "$@"
+	configure_apt $DEBIAN_ARCH "$@"
 	logged apt apt-get -c apt.conf --error-on=any update
 }
 
@@ -76,12 +86,16 @@ fetch_packages()
 
 	start_download
 	kernels=$(complete_kernels)
-	[[ $kernels ]] || die "$SUITE-backports has no Linux $SERIES with image, headers and source"
+	[[ $kernels ]] || die "$SUITE-backports has no Linux $LINUX with image, headers and source"
 	read -ra choice < <(grep "^$PINNED " <<<"$kernels" || tail -n 1 <<<"$kernels")
 	[[ ${choice[0]} == "$PINNED" ]] || note "$PINNED has left the archive; taking ${choice[0]}"
 	logged download apt-get -c apt.conf download "${choice[@]:1}"
 	logged unpack unpack_packages
-	keep_download "${choice[0]}" pkg src
+	if is_packaged; then
+		keep_download "${choice[0]}" pkg src
+	else
+		keep_download "${choice[0]}" src
+	fi
 }
 
 # This takes upstream's source, without Debian's patches.
@@ -119,23 +133,30 @@ prepare_packaged()
 # Prints the options of a kernel that is built here.
 wanted_options()
 {
-	local files=("$checkout/scripts/guest.config")
+	local files=(guest "$arch") pages=${SERIES#arm64-}
 
-	[[ $flavour == stock ]] || files+=("$checkout/scripts/debug.config")
-	grep -h ^CONFIG_ "${files[@]}"
+	[[ $flavour == stock ]] || files+=(debug)
+	env -C "$checkout/scripts/kernel-config" grep -h ^CONFIG_ "${files[@]}"
+	[[ $arch == x86 ]] || echo "CONFIG_ARM64_${pages^^}_PAGES=y"
+}
+
+# Configures a kernel with the options on standard input, and as few others as it can have.
+configure()
+{
+	local out=$cache/$linux/$flavour lost
+
+	mkdir -p "$out"
+	cat >"$out/wanted.config"
+	kbuild -s KCONFIG_ALLCONFIG="/mnt/$linux/$flavour/wanted.config" allnoconfig
+	if lost=$(grep -vxFf "$out/.config" "$out/wanted.config"); then
+		die "Kconfig dropped these options:"$'\n'"$lost"
+	fi
 }
 
 prepare_own()
 {
-	local out=$cache/$linux/$flavour lost
-
 	note "Configuring the $flavour kernel and preparing it for Rust modules (about 2 minutes)"
-	mkdir -p "$out"
-	wanted_options >"$out/wanted.config"
-	logged "$flavour-config" kbuild KCONFIG_ALLCONFIG="/mnt/$linux/$flavour/wanted.config" allnoconfig
-	if lost=$(grep -vxFf "$out/.config" "$out/wanted.config"); then
-		die "Kconfig dropped these options:"$'\n'"$lost"
-	fi
+	configure < <(wanted_options)
 	logged "$flavour-prepare" kbuild modules_prepare
 }
 
@@ -143,7 +164,7 @@ prepare_own()
 build_own()
 {
 	note "Building the $flavour kernel (10 to 20 minutes on two cores)"
-	logged "$flavour" kbuild CONFIG_MLX5_CORE= CONFIG_MLX5_INFINIBAND= bzImage modules
+	logged "$flavour" kbuild CONFIG_MLX5_CORE= CONFIG_MLX5_INFINIBAND= $IMAGE modules
 }
 
 build_mlx5()
@@ -157,12 +178,12 @@ set_up_kernel()
 {
 	local flavour=${1/headers/stock} fetch=fetch_source linux inputs
 
-	! is_packaged || fetch=fetch_packages
+	! has_packages || fetch=fetch_packages
 	step "$cache/linux.stamp" "$PINNED" $fetch
 	linux=$(linux_dir)
 
 	# Rust metadata is only good for the compiler that wrote it.
-	inputs=$(dpkg-query --admindir="$cache/root/var/lib/dpkg" -W bindgen clang gcc rustc)
+	inputs=$(versions_of bindgen clang gcc rustc)
 	if is_packaged && [[ $flavour == stock ]]; then
 		step "$cache/$linux/stock.stamp" "$inputs" prepare_packaged
 		return

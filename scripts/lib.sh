@@ -8,6 +8,10 @@ set -euo pipefail
 checkout=$(realpath "${BASH_SOURCE[0]%/*}/..")
 cache=$(realpath -m "${IPOIB_RS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ipoib-rs}")
 
+# The guest's kernel, which scripts/with-series chooses: 7.3, another series, "patched", or arm64-SIZE.
+SERIES=${IPOIB_RS_SERIES:-7.3}
+[[ $SERIES == arm64-* ]] && arch=arm64 || arch=x86
+
 # The first lines of the kernel's warnings and of its checkers' reports.
 REPORTS='WARNING:|BUG:|Oops|Call Trace:|Kernel panic|UBSAN:|INFO: (task|rcu|trying)'
 REPORTS+='|DMA-API: .*(device driver|exceeded|cacheline)|unreferenced object'
@@ -39,15 +43,18 @@ linux_dir() { readlink "$cache/linux"; }
 # Runs a command in the build root, with no network. The cache is /mnt and the
 # checkout /srv wherever they really are, because Kbuild records absolute
 # paths. The caller appears as root, so the guest sees a root that root owns.
+# For arm64 the compilers are told to cross-compile, and /run/arm64 is that guest's root.
 in_root()
 {
-	local user=()
+	local user=() cross=()
 
+	[[ $arch == x86 ]] || cross=(--ro-bind-try "$cache/arm64-root" /run/arm64
+		--setenv ARCH arm64 --setenv CROSS_COMPILE aarch64-linux-gnu-)
 	((EUID == 0)) || user=(--unshare-user --uid 0 --gid 0)
 	bwrap "${user[@]}" --unshare-net --unshare-pid --die-with-parent \
 		--ro-bind "$cache/root" / --dev /dev --proc /proc --tmpfs /tmp --tmpfs /run \
 		--bind "$cache" /mnt --bind "$checkout" /srv --chdir /srv \
-		--clearenv --setenv PATH /usr/sbin:/usr/bin --setenv HOME /tmp "$@"
+		--clearenv --setenv PATH /usr/sbin:/usr/bin --setenv HOME /tmp "${cross[@]}" "$@"
 }
 
 # locked FILE COMMAND...: runs the command while nobody else holds FILE.

@@ -9,7 +9,8 @@ PARTITIONS='Default=0x7fff, ipoib: ALL=full;'
 subnet_up()
 {
 	fabric_up
-	if [[ -d /sys/module/ipoib_rs || -d /sys/module/ib_ipoib ]]; then
+	# A guest that knows its driver to be built in says so with IN_TREE=y.
+	if [[ ${IN_TREE:-} != y && (-d /sys/module/ipoib_rs || -d /sys/module/ib_ipoib) ]]; then
 		skip "an IPoIB driver is loaded, and may be in use"
 	fi
 	defer _subnet_down
