@@ -22,6 +22,8 @@ BuildArch:      noarch
 Requires:       bindgen-cli, gcc, make, rust
 Requires(post): dkms >= 3.0
 Requires(preun): dkms >= 3.0
+Requires(posttrans): dracut
+Requires(postun): dracut
 Requires:       dkms >= 3.0
 
 %description dkms
@@ -96,6 +98,11 @@ fi
 
 %postun dkms
 [ "$1" -gt 0 ] || find %{_localstatedir}/cache/ipoib-rs -delete 2>/dev/null || :
+# An initramfs keeps its own copy of the module, whether the switch stays or has already gone.
+[ "$1" -gt 0 ] || dracut --force --regenerate-all || :
+
+%posttrans dkms
+dracut --force --regenerate-all || :
 
 %posttrans switch
 dracut --force --regenerate-all || :
