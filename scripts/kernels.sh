@@ -6,6 +6,7 @@
 [[ $SERIES == [0-9]* ]] && LINUX=$SERIES || LINUX=7.3
 declare -A PINS=([6.18]=6.18.15 [6.19]=6.19.14 [7.0]=7.0.13 [7.1]=7.1.13 [7.2]=7.2.12 [7.3]=7.3.4)
 PINNED=${PINS[$LINUX]:?is not a supported series}
+QUICK_STACKTRACE=$checkout/scripts/kernel-config/stacktrace.c
 
 # Debian's names for the architecture and the kernel, and the kernel's own for its image.
 case $SERIES in
@@ -157,6 +158,8 @@ prepare_own()
 {
 	note "Configuring the $flavour kernel and preparing it for Rust modules (about 2 minutes)"
 	configure < <(wanted_options)
+	# Kbuild takes a source file from the output directory if there is one.
+	[[ $flavour == stock ]] || install -Dm644 -t "$cache/$linux/$flavour/kernel" "$QUICK_STACKTRACE"
 	logged "$flavour-prepare" kbuild modules_prepare
 }
 
@@ -189,6 +192,7 @@ set_up_kernel()
 		return
 	fi
 	inputs+=$'\n'$(wanted_options)
+	[[ $flavour == stock ]] || inputs+=$'\n'$(<"$QUICK_STACKTRACE")
 	step "$cache/$linux/$flavour-headers.stamp" "$inputs" prepare_own
 	[[ $1 == headers ]] || step "$cache/$linux/$flavour.stamp" "$inputs" build_own
 	[[ $2 != connectx ]] || step "$cache/$linux/$flavour-mlx5.stamp" "$inputs" build_mlx5
