@@ -24,7 +24,7 @@ const GROWTH: usize = 16;
 /// Where a ring's buffers are posted.
 pub enum Queue {
     /// A queue pair's own queue, which must have left the reset state.
-    Own(Arc<Qp>),
+    PerQp(Arc<Qp>),
     /// A shared queue.
     Shared(Arc<Srq>),
 }
@@ -32,7 +32,7 @@ pub enum Queue {
 impl Queue {
     /// Lets a new ring post `buffers`, which its `drop` must give to the queue.
     fn enlist<T>(&self, buffers: T) -> Result<ManuallyDrop<T>> {
-        if let Self::Own(qp) = self {
+        if let Self::PerQp(qp) = self {
             qp.enlist()?;
         }
         Ok(ManuallyDrop::new(buffers))
@@ -40,7 +40,7 @@ impl Queue {
 
     fn describe(&self) -> (&Pd, Size) {
         match self {
-            Self::Own(qp) => (&qp.pd, qp.receive),
+            Self::PerQp(qp) => (&qp.pd, qp.receive),
             Self::Shared(srq) => (&srq.pd, srq.size),
         }
     }
@@ -251,7 +251,7 @@ impl<P: Pool> RecvRing<P> {
         let mut refused = core::ptr::null();
         let result = match &self.queue {
             // SAFETY: The chain names buffers that stay until they complete or the QP is reset.
-            Queue::Own(qp) => unsafe { sys::ib_post_recv(qp.as_raw(), first, &mut refused) },
+            Queue::PerQp(qp) => unsafe { sys::ib_post_recv(qp.as_raw(), first, &mut refused) },
             // SAFETY: The chain names buffers that stay until they complete or the SRQ is destroyed.
             Queue::Shared(srq) => unsafe { sys::ib_post_srq_recv(srq.raw, first, &mut refused) },
         };
@@ -284,7 +284,7 @@ impl<P: Pool> RecvRing<P> {
         }
         if completion.status() != Status::Success {
             self.flushed |=
-                completion.status() == Status::Flushed && matches!(self.queue, Queue::Own(_));
+                completion.status() == Status::Flushed && matches!(self.queue, Queue::PerQp(_));
             self.retire(index);
             return None;
         }
@@ -347,7 +347,7 @@ impl<P: Pool> Drop for RecvRing<P> {
         // SAFETY: This is the destructor, so the field is taken once and not used again.
         let buffers = unsafe { ManuallyDrop::take(&mut self.buffers) };
         match &self.queue {
-            Queue::Own(qp) => qp.release(buffers),
+            Queue::PerQp(qp) => qp.release(buffers),
             Queue::Shared(srq) => srq.keep(buffers),
         }
     }

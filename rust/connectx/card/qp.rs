@@ -43,7 +43,7 @@ pub enum State {
 }
 
 enum Receives {
-    Own(ReceiveQueue),
+    PerQp(ReceiveQueue),
     Shared(u32),
     None,
 }
@@ -139,7 +139,7 @@ impl Qp {
                     let ring = Ring::new(pages, 0, get!(context, qpc.log_rq_size), log_stride)?;
                     offset = u64::from(ring.size()) << log_stride;
                     receives =
-                        Receives::Own(ReceiveQueue::new(ring, records, get!(context, qpc.pd)));
+                        Receives::PerQp(ReceiveQueue::new(ring, records, get!(context, qpc.pd)));
                 }
                 SHARED => receives = Receives::Shared(get!(context, qpc.srqn_rmpn_xrqn)),
                 _ => {}
@@ -270,7 +270,7 @@ impl Card {
         if let Some(sends) = &mut qp.sends {
             sends.reset();
         }
-        if let Receives::Own(receives) = &mut qp.receives {
+        if let Receives::PerQp(receives) = &mut qp.receives {
             receives.reset();
         }
         Ok(())
@@ -342,7 +342,7 @@ impl Card {
 
     pub fn take_receive(&mut self, number: u32) -> Result<Option<Buffer>> {
         let queue = match self.context.qps.get_mut(&number).map(|qp| &mut qp.receives) {
-            Some(Receives::Own(queue)) => Some(queue),
+            Some(Receives::PerQp(queue)) => Some(queue),
             Some(Receives::Shared(srq)) => self.context.srqs.get_mut(srq),
             _ => None,
         };

@@ -229,7 +229,7 @@ impl Handle<'_> {
         );
         let mut ring = rx::ring(
             self.path,
-            Queue::Own(qp),
+            Queue::PerQp(qp),
             layout,
             sizes,
             tag::DATAGRAM_RECEIVE,
@@ -476,7 +476,7 @@ impl Handle<'_> {
         qp: &Arc<Qp>,
         own_depth: Option<u32>,
     ) -> Result {
-        let own = |depth| self.connected_ring(Queue::Own(qp.clone()), (depth as usize, depth));
+        let own = |depth| self.connected_ring(Queue::PerQp(qp.clone()), (depth as usize, depth));
         let connection = RxConnection {
             ring: own_depth.map(own).transpose()?,
             events: RxConnectionEvents::default(),
