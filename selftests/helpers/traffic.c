@@ -300,6 +300,21 @@ static void expect_numbered(int fd, size_t size, uint64_t index)
 		errx(1, "datagram %lu is corrupt, lost or out of order", index);
 }
 
+static void move_to_cpu(uint64_t turn)
+{
+	cpu_set_t cpus;
+
+	CPU_ZERO(&cpus);
+	CPU_SET(turn % sysconf(_SC_NPROCESSORS_ONLN), &cpus);
+	must(sched_setaffinity(0, sizeof(cpus), &cpus));
+}
+
+/* With XPS each CPU has its own queue, and datagrams of an unconnected socket could change places. */
+static void stay_on_one_queue(void)
+{
+	move_to_cpu(must(sched_getcpu()));
+}
+
 static void udp(char **args)
 {
 	union address address = parse_address(args[2]);
@@ -307,6 +322,7 @@ static void udp(char **args)
 	int in = receiver(args[1], &address, SOCK_DGRAM);
 	int out = datagram_sender(args[0], &address);
 
+	stay_on_one_queue();
 	for (size_t i = 0; i < count; i++)
 		send_numbered(out, &address, size, i);
 	for (size_t i = 0; i < count; i++)
@@ -415,15 +431,6 @@ static void hardware_stamp(char **args)
 		errx(1, "the datagram has no timestamp");
 	config.rx_filter = HWTSTAMP_FILTER_NONE;
 	must(ioctl(in, SIOCSHWTSTAMP, &request));
-}
-
-static void move_to_cpu(uint64_t turn)
-{
-	cpu_set_t cpus;
-
-	CPU_ZERO(&cpus);
-	CPU_SET(turn % sysconf(_SC_NPROCESSORS_ONLN), &cpus);
-	must(sched_setaffinity(0, sizeof(cpus), &cpus));
 }
 
 /* Datagrams may be lost, but none may come after a later one of its flow. */
