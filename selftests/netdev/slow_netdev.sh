@@ -44,6 +44,8 @@ run_script()
 }
 
 # kernel_case passes|may_skip CASE SCRIPT [HELPER]
+#
+# A case that cannot bring about the state that it tests says XFAIL, which is reported as a skip.
 kernel_case()
 {
 	local output nl=$'\n'
@@ -51,10 +53,10 @@ kernel_case()
 	[[ $3 == ping ]] || ours_only
 	run_script "${@:3}"
 	output=$(<"$WORK/$3.tap")$nl
-	[[ $output =~ ${nl}ok\ [0-9]+\ $3\.$2(\ \#\ SKIP\ ([^$nl]*))?$nl ]] || fail "$output"
+	[[ $output =~ ${nl}ok\ [0-9]+\ $3\.$2(\ \#\ (SKIP|XFAIL)\ ([^$nl]*))?$nl ]] || fail "$output"
 	[[ ${BASH_REMATCH[1]} ]] || return 0
-	[[ $1 == may_skip ]] || fail "skipped: ${BASH_REMATCH[2]}"
-	skip "${BASH_REMATCH[2]}"
+	[[ $1 == may_skip ]] || fail "skipped: ${BASH_REMATCH[3]}"
+	skip "${BASH_REMATCH[3]}"
 }
 
 # add_script SCRIPT HELPER CASE...: a case that ends in "?" need not apply to the device.
