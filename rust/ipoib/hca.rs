@@ -88,7 +88,7 @@ impl Served {
             Origin::Port {
                 enhanced: enhanced.is_some(),
             },
-            PKey::new(verbs.pkey_at(0)?),
+            PKey::new(verbs.first_pkey()?),
         );
         Interface::create(
             &self.interfaces,

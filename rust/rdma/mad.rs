@@ -96,7 +96,7 @@ impl Agent {
 
     /// Sends `request`, with a transaction id of our own, and waits up to two seconds.
     pub fn ask(&self, request: &Mad, waker: Waker) -> Result<Question> {
-        let pkey_index = self.port.find_pkey(0xffff).ok_or(ENOENT)?;
+        let pkey_index = self.port.find_pkey(0xffff)?.ok_or(ENOENT)?.index;
         let answer = SetOnce::new();
         let mailbox = Arc::new(Mailbox { answer, waker }, GFP_KERNEL)?;
         // SAFETY: The handle is ours until a send owns it.

@@ -63,6 +63,15 @@ impl Device {
     }
 }
 
+/// An entry of a port's P_Key table.
+#[derive(Clone, Copy)]
+pub struct PKeyEntry {
+    /// Its place in the table.
+    pub index: u16,
+    /// Its key, whose top bit says that the port is a full member.
+    pub key: u16,
+}
+
 impl Port {
     /// Its HCA.
     pub fn device(&self) -> &Device {
@@ -214,24 +223,55 @@ impl Port {
         true
     }
 
-    /// An entry of its P_Key table.
-    pub fn pkey_at(&self, index: u16) -> Result<u16> {
-        let mut pkey = 0;
-        // SAFETY: By the invariant, the device is live and has this port. The index is checked there.
+    /// Asks the HCA for an entry of the P_Key table. `ib_core` does not check the index, so it must be
+    /// zero or one that `ib_core` has found.
+    fn query_pkey(&self, index: u16) -> Result<PKeyEntry> {
+        let mut key = 0;
+        // SAFETY: By the invariant, the device is live and has this port.
         to_result(unsafe {
-            sys::ib_get_cached_pkey(self.device.as_raw(), self.number, index.into(), &mut pkey)
+            sys::ib_query_pkey(self.device.as_raw(), self.number, index, &mut key)
         })?;
-        Ok(pkey)
+        Ok(PKeyEntry { index, key })
     }
 
-    /// Where a partition is in its table, as a full member if it is there twice.
-    pub fn find_pkey(&self, pkey: u16) -> Option<u16> {
+    /// The first entry of its P_Key table. This may sleep.
+    pub fn first_pkey(&self) -> Result<u16> {
+        Ok(self.query_pkey(0)?.key)
+    }
+
+    /// Where a partition is in `ib_core`'s copy of the table, as a full member if it is there twice.
+    ///
+    /// The copy is renewed only by an event, and `mlx5_ib` misses those that come while it registers
+    /// a device. A table that the subnet manager writes just then stays unknown for good.
+    pub fn find_cached_pkey(&self, pkey: u16) -> Option<u16> {
         let mut index = 0;
         // SAFETY: By the invariant, the device is live and has this port.
         let result = unsafe {
             sys::ib_find_cached_pkey(self.device.as_raw(), self.number, pkey, &mut index)
         };
         (result == 0).then_some(index)
+    }
+
+    /// The same in the HCA's own table. Each entry costs a firmware command, so the table is searched
+    /// only if the copy does not lead to the key. This may sleep.
+    pub fn find_pkey(&self, pkey: u16) -> Result<Option<PKeyEntry>> {
+        const FULL_MEMBER: u16 = 0x8000;
+
+        if let Some(index) = self.find_cached_pkey(pkey) {
+            let entry = self.query_pkey(index)?;
+            if entry.key | FULL_MEMBER == pkey | FULL_MEMBER {
+                return Ok(Some(entry));
+            }
+        }
+        let mut index = 0;
+        // SAFETY: By the invariant, the device is live and has this port.
+        let result =
+            unsafe { sys::ib_find_pkey(self.device.as_raw(), self.number, pkey, &mut index) };
+        match to_result(result) {
+            Err(error) if error == ENOENT => Ok(None),
+            Err(error) => Err(error),
+            Ok(()) => self.query_pkey(index).map(Some),
+        }
     }
 
     /// How many virtual functions the hardware has now, if its bus can tell.

@@ -56,9 +56,15 @@ impl Fabric {
             .get_mut(entry.index as usize)
             .ok_or(ERANGE)?;
         if core::mem::replace(key, entry.key) != entry.key {
-            raise(queues, port, PortEvent::PKey);
+            self.report_pkey_change(queues, port);
         }
         Ok(())
+    }
+
+    pub(crate) fn report_pkey_change(&self, queues: &mut Queues<'_>, port: PortId) {
+        if self[port].settings.pkey_events.0 {
+            raise(queues, port, PortEvent::PKey);
+        }
     }
 
     /// Plugs a cable in or pulls it out.

@@ -207,7 +207,7 @@ impl Fabric {
             *key
         });
         if let (Agent::Hca(port), true) = (agent, changed) {
-            raise(queues, port, PortEvent::PKey);
+            self.report_pkey_change(queues, port);
         }
         Ok(data)
     }

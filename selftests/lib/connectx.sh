@@ -65,7 +65,7 @@ hca_add()
 	local card=0 setting dir=$FABRIC_CONFIG/$1 _answer
 
 	while [[ -e $MLX5/0000:00:1$card.0 ]]; do card=$((card + 1)); done
-	_ask $card set new || return
+	_ask $card set new && _ask $card set cable 0 || return
 	for setting in "${@:2}"; do
 		case $setting in
 		softib:* | dma=real | checksum=1 | checksum_needs_lso=1 | tso=1 | block_loopback=1 | moderation=1) ;;
@@ -74,9 +74,9 @@ hca_add()
 	done
 	mkdir -p "$dir/port1"
 	put "$dir/card" $card
-	put "$dir/port1/cable" 1
 	_ask $card get guid && put "$dir/port1/guid" "$_answer"
-	put $MLX5/bind "$(hca_function "$1")" && hca_take_name "$1"
+	# If OpenSM wrote the P_Keys while mlx5_ib registers the device, the CM would never learn of them.
+	put $MLX5/bind "$(hca_function "$1")" && hca_take_name "$1" && port_set "$1" cable=1
 }
 
 # hca_take_name HCA: once mlx5_ib has registered the device, which it does again after a reset.

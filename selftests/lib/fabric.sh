@@ -69,7 +69,7 @@ hca_del_all() {
 # port_set PORT KEY=VALUE...: width=4x|1x|2x|8x|12x speed=edr|sdr|ddr|qdr|fdr|hdr|ndr|xdr
 # mtu=4096|256|512|1024|2048|10240 cap_mask=auto|HEX cap_mask2=auto|HEX (these five take effect when
 # the cable is next plugged in); local_port_info=1|0 (0 fails a direct process_mad Get of PortInfo);
-# verbs_speed=1|0 (0 leaves the speed out of ib_query_port);
+# verbs_speed=1|0 (0 leaves the speed out of ib_query_port); pkey_events=1|0 (0 hides changes of P_Keys);
 # alias_guid=none|GUID (the second entry of the GID table); "pkey=INDEX KEY" (overwrites a P_Key).
 port_set() {
 	local hca port

@@ -121,6 +121,17 @@ child_works_while_its_parent_is_down()
 	pings h3 10.2.0.1 -W 20
 }
 
+# mlx5_ib misses events while it registers a device, and ib_core's copy of the table then stays old.
+key_arrives_without_an_event()
+{
+	port_set h1 pkey_events=0
+	defer port_set h1 pkey_events=1
+	partitions_add 'quiet=0x0009, ipoib: ALL=full;'
+	wait_for grep -qx 0x8009 /sys/class/infiniband/h1/ports/1/pkeys/{1..9}
+	child_add quiet 0x8009 9 h1 h2
+	reaches_on 9 h1 h2
+}
+
 key_arrives_moves_and_is_withdrawn()
 {
 	child_add green 0x8003 3 h1 h2
@@ -224,11 +235,23 @@ parent_follows_index_0()
 	expect_in "$(on h1 ip -d link show heir)" "pkey 0x8006"
 }
 
+first_key_changes_without_an_event()
+{
+	port_set h1 pkey_events=0
+	defer port_set h1 pkey_events=1
+	partitions_add 'third=0x000a, ipoib, indx0: ALL=full;'
+	wait_for key_at h1 0 0x800a
+	link_flap h1
+	parent_has 800a
+}
+
 add_cases full_member_reaches_limited_member limited_members_do_not_reach_each_other \
 	partitions_are_isolated sysfs_child_carries_traffic mtu_is_that_of_the_partition \
 	child_in_connected_mode child_works_while_its_parent_is_down
 add_case key_arrives_during_open key_arrives_around_open "0.$((RANDOM % 4))"
 add_cases broadcast_group_is_made_late child_is_raised_before_the_subnet_manager
-# These two leave another key at index 0.
+on_softib add_cases key_arrives_without_an_event
+# These leave another key at index 0.
 add_cases key_arrives_moves_and_is_withdrawn parent_follows_index_0
+on_softib add_cases first_key_changes_without_an_event
 run_cases "$@"

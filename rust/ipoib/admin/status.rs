@@ -63,9 +63,8 @@ const LINK: Position = [Section::Link as u64, 0, 0, 0];
 
 /// What kind of member of a partition the port is, if any.
 fn membership(dev: &Interface, pkey: PKey) -> Option<&'static str> {
-    let port = &dev.port().verbs;
-    let entry = port.pkey_at(port.find_pkey(pkey.get())?).ok()?;
-    Some(if entry == pkey.get() {
+    let entry = dev.port().verbs.find_pkey(pkey.get()).ok()??;
+    Some(if entry.key == pkey.get() {
         "full"
     } else {
         "limited"

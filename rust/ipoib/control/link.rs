@@ -171,7 +171,7 @@ impl LinkControl {
         }
         // A parent follows the table's first entry, and a child its own key.
         let pkey = match pass.parent() {
-            None => PKey::new(port.pkey_at(0)?),
+            None => PKey::new(port.first_pkey()?),
             Some(_) => pass.found.identity.pkey,
         };
         let mut rate = Rate::from_verbs(state.speed, state.width);
@@ -185,7 +185,12 @@ impl LinkControl {
             (found.identity.gid, found.identity.pkey, found.rate) = (gid, pkey, rate)
         });
 
-        let index = port.find_pkey(pkey.get()).filter(|_| pkey.is_valid());
+        let index = match state.active {
+            _ if !pkey.is_valid() => None,
+            true => port.find_pkey(pkey.get())?.map(|entry| entry.index),
+            // Such a port is polled, which must not search the HCA's table each time.
+            false => port.find_cached_pkey(pkey.get()),
+        };
         let endpoint = Endpoint {
             lid: Lid(state.lid),
             gid,

@@ -179,6 +179,7 @@ files! {
         4 cap_mask2: abilities.cap_mask2;
         5 local_port_info: local_port_info;
         6 verbs_speed: verbs_speed;
+        7 pkey_events: pkey_events;
     }
     fields port_fault {
         10 fault_rc_stall: rc_stall;

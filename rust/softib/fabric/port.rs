@@ -73,6 +73,8 @@ pub(crate) struct Settings {
     pub(crate) local_port_info: Flag,
     /// The port query of the verbs knows the speed.
     pub(crate) verbs_speed: Flag,
+    /// The host is told when the P_Key table changes.
+    pub(crate) pkey_events: Flag,
 }
 
 impl Default for Settings {
@@ -83,6 +85,7 @@ impl Default for Settings {
             alias: None,
             local_port_info: Flag(true),
             verbs_speed: Flag(true),
+            pkey_events: Flag(true),
         }
     }
 }
