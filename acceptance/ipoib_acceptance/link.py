@@ -117,10 +117,12 @@ class End:
     def add_child(self, pkey: int, address: str) -> End:
         """Unasked, ib_ipoib can give a child fewer queues than its parent, which crashes mlx5."""
         parent = End(self.node, self.details().get("link") or self.interface, {}).details()
+        tx_queues = parent["num_tx_queues"]
+        # Only a kernel with CONFIG_RPS reports these.
+        rx_queues = parent.get("num_rx_queues", tx_queues)
         add = (
             f"ip link add link {parent['ifname']} name {CHILD_NAME} "
-            f"numtxqueues {parent['num_tx_queues']} numrxqueues {parent['num_rx_queues']} "
-            f"type ipoib pkey {pkey:#x}"
+            f"numtxqueues {tx_queues} numrxqueues {rx_queues} type ipoib pkey {pkey:#x}"
         )
         self.node.call("change", add.split(), ["ip", "link", "del", CHILD_NAME])
         self.node.run("ip", "address", "add", f"{address}/30", "dev", CHILD_NAME)
