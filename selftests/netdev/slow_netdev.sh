@@ -51,6 +51,8 @@ kernel_case()
 	local output nl=$'\n'
 
 	[[ $3 == ping ]] || ours_only
+	[[ $2 != *_queues || -d $SYSFS/h1/class/net/ib0/queues/rx-0 ]] || skip "needs CONFIG_RPS"
+	[[ $2 != check_xsk ]] || grep -q ^XDP /proc/net/protocols || skip "needs CONFIG_XDP_SOCKETS"
 	run_script "${@:3}"
 	output=$(<"$WORK/$3.tap")$nl
 	[[ $output =~ ${nl}ok\ [0-9]+\ $3\.$2(\ \#\ (SKIP|XFAIL)\ ([^$nl]*))?$nl ]] || fail "$output"
