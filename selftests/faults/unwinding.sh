@@ -244,7 +244,8 @@ for kind in verb allocation; do
 	add_case "${kind}s_of_open" works_afterwards sweep $kind try_open
 	add_case "${kind}s_of_joins_and_paths" works_afterwards sweep $kind try_joins_and_paths
 	add_case "${kind}s_of_a_sysfs_child" works_afterwards children $kind try_sysfs_child
-	add_case "${kind}s_of_connect" with_few_buffers works_afterwards sweep $kind try_connect
+	# A connection that fails is destroyed. mlx5 needs memory even for that, and leaks without it.
+	on_softib add_case "${kind}s_of_connect" with_few_buffers works_afterwards sweep $kind try_connect
 	add_case "${kind}s_of_load" works_afterwards loads $kind
 done
 add_case verbs_of_a_netlink_child works_afterwards children verb try_netlink_child
