@@ -113,10 +113,14 @@ minimum_mtu_is_true()
 # A classifier could choose any queue that was allocated, and so transmit under another lock.
 child_has_one_queue_whatever_it_asks_for()
 {
+	local room
+
 	verbs_only
-	child numtxqueues 8 numrxqueues 8 type ipoib
-	# It has room for those that ethtool -L can ask for.
-	expect_eq "$(detail c0 num_tx_queues)" "$(nproc)" "the most transmit queues"
+	# It has room for those that ethtool -L can ask for, and beside mlx5 for its eight traffic classes.
+	room=$(nproc)
+	[[ $HCA == softib ]] || room=$((8 * room))
+	child numtxqueues 5 numrxqueues 5 type ipoib
+	expect_eq "$(detail c0 num_tx_queues)" "$room" "the most transmit queues"
 	uses_queues h1 c0 1
 }
 
