@@ -7,6 +7,7 @@
 declare -A PINS=([6.18]=6.18.15 [6.19]=6.19.14 [7.0]=7.0.13 [7.1]=7.1.13 [7.2]=7.2.12 [7.3]=7.3.4)
 PINNED=${PINS[$LINUX]:?is not a supported series}
 QUICK_STACKTRACE=$checkout/scripts/kernel-config/stacktrace.c
+COUNT_LEAVE_FIRST='/^static void leave_handler(.*,$/,/^}/ { s/retries > 0/retries-- > 0/; s/group->retries--;/return;/ }'
 
 # Debian's names for the architecture and the kernel, and the kernel's own for its image.
 case $SERIES in
@@ -154,12 +155,21 @@ configure()
 	fi
 }
 
+# The debug kernel differs from Debian's source in two files, which Kbuild finds in the output
+# directory first. Documentation/faults.md describes the use after free that the second is spared.
+override_sources()
+{
+	local out=$cache/$linux/$flavour multicast=drivers/infiniband/core/multicast.c
+
+	install -Dm644 -t "$out/kernel" "$QUICK_STACKTRACE"
+	sed "$COUNT_LEAVE_FIRST" "$cache/$linux/src/$multicast" | install -Dm644 /dev/stdin "$out/$multicast"
+}
+
 prepare_own()
 {
 	note "Configuring the $flavour kernel and preparing it for Rust modules (about 2 minutes)"
 	configure < <(wanted_options)
-	# Kbuild takes a source file from the output directory if there is one.
-	[[ $flavour == stock ]] || install -Dm644 -t "$cache/$linux/$flavour/kernel" "$QUICK_STACKTRACE"
+	[[ $flavour == stock ]] || override_sources
 	logged "$flavour-prepare" kbuild modules_prepare
 }
 
@@ -192,7 +202,7 @@ set_up_kernel()
 		return
 	fi
 	inputs+=$'\n'$(wanted_options)
-	[[ $flavour == stock ]] || inputs+=$'\n'$(<"$QUICK_STACKTRACE")
+	[[ $flavour == stock ]] || inputs+=$'\n'$(<"$QUICK_STACKTRACE")$COUNT_LEAVE_FIRST
 	step "$cache/$linux/$flavour-headers.stamp" "$inputs" prepare_own
 	[[ $1 == headers ]] || step "$cache/$linux/$flavour.stamp" "$inputs" build_own
 	[[ $2 != connectx ]] || step "$cache/$linux/$flavour-mlx5.stamp" "$inputs" build_mlx5
