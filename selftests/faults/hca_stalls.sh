@@ -47,17 +47,24 @@ busy_server()
 	done
 }
 
-# Completions of different QPs then come in another order than their sends.
+# has_backlog HOST PACKETS: at least that many wait in its qdisc.
+has_backlog() { on "$1" tc -j -s qdisc show dev ib0 | jq -e ".[0].qlen >= $2"; }
+
+# Completions of different QPs then come in another order than their sends. BQL sooner or later
+# takes late completions for slack and shrinks its limit, so the first stream starts in that state.
 datagram_completions_fall_behind()
 {
-	local first
+	local first limit=$SYSFS/h1/class/net/ib0/queues/tx-0/byte_queue_limits/limit_max
 
 	set_mode connected h1 h2 h3
 	defer mend
+	put_for_now "$limit" 1000
 	fault_hold_completions h1 ud 300
 	spawn "$TRAFFIC" flood h1 "${NET4}255" 1400 0
+	wait_for has_backlog h1 64
 	stream h1 h2 "${NET4}2"
 	first=$!
+	put "$limit" max
 	"$TRAFFIC" tcp h1 h3 "${NET4}3" 500000
 	stop "$first"
 	no_checksum_errors h2 h3

@@ -11,6 +11,7 @@
 #include <linux/if_infiniband.h>
 #include <linux/if_packet.h>
 #include <linux/net_tstamp.h>
+#include <linux/pkt_sched.h>
 #include <linux/sock_diag.h>
 #include <linux/sockios.h>
 #include <net/if.h>
@@ -529,6 +530,12 @@ static void flood(char **args)
 	size_t size = datagram_size(args[2]), count = number(args[3], UINT32_MAX);
 	int out = datagram_sender(args[0], &address);
 
+	/*
+	 * An endless flood can outrun a slow link and fill the qdisc. In the last
+	 * band it does not delay the test's other packets or crowd them out.
+	 */
+	if (!count)
+		set_option(out, SO_PRIORITY, TC_PRIO_BULK);
 	address.v4.sin_port = htons(DISCARD_PORT);
 	for (size_t i = 1; !count || i <= count; i++) {
 		sendto(out, zeros, size, MSG_DONTWAIT, &address.any, sizeof(address));
