@@ -123,6 +123,12 @@ dump_misses_no_group_while_others_go()
 	expect_eq "$(listed ":ff77:[0-9]+ ")" "300 300" "groups, and distinct groups,"
 }
 
+break_send_queue()
+{
+	fault_verb h1 post_send 1
+	"$TRAFFIC" flood h1 "${NET4}255" 1000 1
+}
+
 # The worker keeps the control plane's mutex while it waits for the HCA to reset a queue pair.
 dump_does_not_need_the_control_plane()
 {
@@ -130,8 +136,7 @@ dump_does_not_need_the_control_plane()
 	defer wait_for has_carrier h1
 	defer mend
 	fault_hold_reset h1 1
-	fault_verb h1 post_send 1
-	rises h1 held_resets "$TRAFFIC" flood h1 "${NET4}255" 1000 1
+	rises h1 held_resets break_send_queue
 	returns on h1 "$HELPERS/genl" ipoib_rs 1 dump
 }
 

@@ -165,8 +165,7 @@ stalled_provider_is_restarted()
 {
 	defer mend
 	fault_hold_sends h1 ud
-	"$TRAFFIC" flood h1 "${NET4}255" 100 100
-	counted h1 tx_timeouts rises h1 netdev_timeouts :
+	counted h1 tx_timeouts rises h1 netdev_timeouts "$TRAFFIC" flood h1 "${NET4}255" 100 100
 	mend
 	healthy h1 h2
 }

@@ -29,6 +29,15 @@ arrives() { pings_at 4 h1 h2 100; }
 # An echo request, which may or may not be answered.
 probe() { is_lost || :; }
 
+transfer() { transfers 4 h1 h2 8; }
+
+# under_fault TRAFFIC COMMAND...: the command sets a fault, and the function TRAFFIC meets it.
+under_fault()
+{
+	"${@:2}"
+	"$1"
+}
+
 # stays HCA COUNTER COMMAND...: the command leaves a counter as it is.
 stays()
 {
@@ -89,8 +98,7 @@ held_completions_go_with_their_qp()
 an_event_is_lost()
 {
 	start datagram
-	fault_lose_events h2 1
-	rises h2 lost_events probe
+	rises h2 lost_events under_fault probe fault_lose_events h2 1
 	file_is "$FABRIC_CONFIG/h2/fault_lose_events" 0
 	link_flap h2
 }
@@ -122,8 +130,7 @@ the_nth_verb_fails()
 chain_is_cut()
 {
 	start datagram
-	fault_verb "$1" "$2_chain" 1
-	rises "$1" failed_posts transfers 4 h1 h2 8
+	rises "$1" failed_posts under_fault transfer fault_verb "$1" "$2_chain" 1
 	file_is "$FABRIC_CONFIG/$1/fault_verb" none
 }
 
@@ -141,8 +148,7 @@ pkey_queries_are_slow()
 a_send_fails()
 {
 	start "$1"
-	fault_send_error h1 "$2" 1
-	rises h1 error_completions probe
+	rises h1 error_completions under_fault probe fault_send_error h1 "$2" 1
 	file_is "$FABRIC_CONFIG/h1/port1/fault_send_error" none
 	reaches h1 h2
 }
