@@ -141,7 +141,7 @@ own_multicast_from_another_queue_is_not_received()
 	local received
 
 	force_second_queue
-	spawn "$TRAFFIC" join h1 239.1.1.1
+	subscribe h1 239.1.1.1
 	"$TRAFFIC" reach h2 h1 239.1.1.1 100
 	"$TRAFFIC" reach h1 h2 239.1.1.1 100
 	received=$(counter h1 multicast)

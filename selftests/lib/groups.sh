@@ -1,7 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0
 # shellcheck shell=bash
 #
-# A host's multicast memberships, as the subnet administrator has them.
+# A host's multicast memberships, in its stack and as the subnet administrator has them.
+
+# subscribe HOST GROUP: until clean-up, or until the process $! ends. It returns when the stack has
+# the group, which may be before the driver has joined it.
+subscribe()
+{
+	spawn "$TRAFFIC" join "$1" "$2"
+	wait_for _stack_has_group "$1" "$2"
+}
+
+_stack_has_group() { [[ $(on "$1" ip maddr show dev ib0) =~ \ "$2"([[:space:]]|$) ]]; }
 
 # Prints "MGID JOIN-STATE" for each membership of the host, the MGID as 32 digits.
 memberships()

@@ -23,9 +23,6 @@ member()
 	[[ $state == "$3" ]]
 }
 
-# subscribe HOST GROUP: until clean-up.
-subscribe() { spawn "$TRAFFIC" join "$1" "$2"; }
-
 memberships_match_ip_maddr()
 {
 	wait_for sa_agrees_with_the_stack h1
