@@ -8,7 +8,6 @@
 # shellcheck source=selftests/lib/ipoibstat.sh
 . "$LIB/ipoibstat.sh"
 
-TRACING=/sys/kernel/tracing
 # The defaults are those of the guest.
 KSRC=${KSRC:-/mnt/linux/src}
 SPEC=${SPEC:-/srv/Documentation/netlink/specs/ipoib_rs.yaml}
@@ -187,13 +186,10 @@ exit_status_says_what_is_wrong()
 	exits 3 "in this network namespace" unshare --net "$HELPERS/ipoibstat"
 }
 
-traced() { grep -qE "$1" "$TRACING"/trace; }
-
 tracepoints_fire()
 {
 	ours_only
-	[[ -d $TRACING/events ]] || mount -t tracefs tracefs "$TRACING"
-	put_for_now "$TRACING/events/ipoib_rs/enable" 1
+	trace ipoib_rs
 	link_flap h1
 	defer set_mode datagram h1
 	set_mode connected h1

@@ -39,6 +39,8 @@ TRAFFIC=$HELPERS/traffic
 . "$LIB/hosts.sh"
 # shellcheck source=selftests/lib/groups.sh
 . "$LIB/groups.sh"
+# shellcheck source=selftests/lib/tracing.sh
+. "$LIB/tracing.sh"
 
 # ours_only: the rest of the case is about something that ib_ipoib does not have.
 ours_only() { [[ $DRIVER == ipoib_rs ]] || skip "not a feature of $DRIVER"; }

@@ -6,8 +6,6 @@
 # shellcheck source=selftests/lib/links.sh
 . "${0%/*}/lib/links.sh"
 
-TRACING=/sys/kernel/tracing
-
 setup()
 {
 	ours_only
@@ -150,20 +148,14 @@ napi_keeps_its_id_and_settings()
 	expect_eq "$(napi)" "$before" "the instance"
 }
 
-polls_of() { grep -cE "^ *$1.* napi_poll: .* device c0 " "$TRACING/trace" || :; }
-
-worker_has_polled() { (($(polls_of kworker) >= 3)); }
-
 # The link has no traffic, so it is polled only by the check that runs each second.
 periodic_poll_does_not_wait_for_ksoftirqd()
 {
-	[[ -d $TRACING/events ]] || mount -t tracefs tracefs "$TRACING"
 	defer cable_plug h1
 	cable_pull h1
 	child up type ipoib
-	put "$TRACING/trace" ''
-	put_for_now "$TRACING/events/napi/napi_poll/enable" 1
-	wait_for worker_has_polled
+	trace napi/napi_poll
+	wait_for traced '^ *kworker.* napi_poll: .* device c0 ' 3
 }
 
 # misuse CASE: of the module in misuse/, which loads only if the case holds.
