@@ -13,6 +13,7 @@ pub(crate) mod dump;
 mod fabric;
 mod groups;
 mod incoming;
+mod lapses;
 mod link;
 mod moves;
 mod outgoing;

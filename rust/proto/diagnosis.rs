@@ -2,34 +2,16 @@
 
 //! Why a link has no carrier, and why a path, a join or a connection has failed.
 //!
-//! A refused join does not say what was wrong. The group's own record does (InfiniBand
-//! Architecture, volume 1, 15.2.5.17), so we ask for that and compare it with the port.
+//! A refused join does not say what was wrong. The group's own record does, so we ask for that
+//! and compare it with the port.
 
 use crate::{
-    address::{Gid, Guid, PKey},
-    rate::{Gbps, Rate, RateCode},
+    address::{Guid, PKey},
+    member_record::Answer,
+    rate::{Gbps, Rate},
     time::Failure,
 };
 use core::fmt;
-
-/// A management datagram.
-pub type Mad = [u8; 256];
-
-const RECORD: usize = 56;
-const NO_RECORDS: u16 = 0x0300;
-/// What Linux itself answers on a port whose subnet manager has stopped.
-const UNSUPPORTED: u16 = 0x000c;
-
-/// A Get of the MCMemberRecord of `group`, but for its transaction id.
-pub fn group_query(group: Gid) -> Mad {
-    let mut mad = [0; 256];
-    // Base version, class, class version and method; the attribute; MGID as the only component.
-    mad[..4].copy_from_slice(&[1, 3, 2, 1]);
-    mad[17] = 0x38;
-    mad[RECORD - 1] = 1;
-    mad[RECORD..RECORD + 16].copy_from_slice(&group.to_bytes());
-    mad
-}
 
 /// What stands between a link and carrier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -64,20 +46,18 @@ pub enum Cause {
 }
 
 impl Cause {
-    /// Explains a refusal by the answer to [`group_query`], on a port of that MTU and rate.
-    pub fn of_refusal(answer: &Mad, pkey: PKey, port_mtu: u32, port_rate: Rate) -> Self {
-        let (mtu, rate) = (
-            answer[RECORD + 38] & 0x3f,
-            RateCode(answer[RECORD + 42] & 0x3f),
-        );
-        match u16::from_be_bytes([answer[4], answer[5]]) {
-            NO_RECORDS => Self::NoGroup(pkey),
-            UNSUPPORTED => Self::Silent,
-            0 if mtu <= 5 && (128 << mtu) > port_mtu => Self::Mtu(128 << mtu, port_mtu),
-            0 if port_rate.cap(rate) != rate => {
+    /// Explains a refusal by the broadcast group's record, on a port of that MTU and rate.
+    pub fn of_refusal(answer: Answer, pkey: PKey, port_mtu: u32, port_rate: Rate) -> Self {
+        match answer {
+            Answer::NoRecord => Self::NoGroup(pkey),
+            Answer::NoAdministrator => Self::Silent,
+            Answer::Found { mtu, .. } if mtu <= 5 && (128 << mtu) > port_mtu => {
+                Self::Mtu(128 << mtu, port_mtu)
+            }
+            Answer::Found { rate, .. } if port_rate.cap(rate) != rate => {
                 Self::Rate(rate.mbps().unwrap_or(0), port_rate.mbps().unwrap_or(0))
             }
-            _ => Self::Refused,
+            Answer::Found { .. } | Answer::Refused => Self::Refused,
         }
     }
 

@@ -4,13 +4,17 @@
 
 use crate::time::{Failure, Time};
 
+/// The pause between leaving a deleted group and joining it again. Until `ib_core` has begun the
+/// leave, it answers a join from its own copy of the old record.
+const REJOIN_MS: u32 = 250;
+
 /// A kind of membership, as its JoinState bit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub enum Role {
     /// Sends and receives.
     Full = 1,
-    /// Sends to a group that exists. Every subnet administrator knows this one.
+    /// Sends to a group while it has full members. Every subnet administrator knows this one.
     SendOnly = 4,
     /// Sends, and creates the group if need be.
     SendOnlyFull = 8,
@@ -46,6 +50,8 @@ pub enum Event {
     Failed(Failure, u32),
     /// The subnet administrator forgot the membership.
     Lost,
+    /// The subnet administrator has deleted the group, and may have made another of that name.
+    Deleted,
     /// The fabric changed, so past failures say nothing.
     Hurry,
     /// Time passed.
@@ -95,6 +101,11 @@ impl Group {
         self.failures < 2 || self.phase == Phase::Idle
     }
 
+    /// Whether it has a membership that does not keep the group from being deleted.
+    pub fn can_lapse(&self) -> bool {
+        (self.role, self.phase) == (Role::SendOnly, Phase::Member)
+    }
+
     /// When it next needs a [`Event::Tick`].
     pub fn deadline(&self) -> Option<Time> {
         match self.phase {
@@ -134,6 +145,10 @@ impl Group {
             }
             (Phase::Joining | Phase::Member, Event::Lost) | (Phase::Resting(_), Event::Hurry) => {
                 (self.phase, self.failures) = (Phase::Due, 0);
+            }
+            (_, Event::Deleted) if self.can_lapse() => {
+                let until = now.after(REJOIN_MS);
+                (self.role, self.phase) = (Role::SendOnlyFull, Phase::Resting(until));
             }
             (Phase::Resting(until), Event::Tick) if now >= until => {
                 let persist = self.role == Role::Full || self.holds_packets();

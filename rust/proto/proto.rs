@@ -14,6 +14,7 @@ pub mod group;
 pub mod handshake;
 pub mod inbound;
 pub mod link;
+pub mod member_record;
 pub mod merge;
 pub mod outbound;
 pub mod path;

@@ -96,6 +96,51 @@ send_only_falls_back_to_non_member()
 	member h1 10 "$SEND_ONLY_NON_MEMBER"
 }
 
+# keep_sending_as_a_non_member N...: from h1 to the groups 239.0.0.N, which must have a listener.
+keep_sending_as_a_non_member()
+{
+	local n
+
+	ours_only
+	age_quickly h1
+	defer fault_clear h1
+	fault_sa_send_only h1 refuse
+	for n; do
+		spawn_on h1 ping -q -i 0.1 -I ib0 "239.0.0.$n"
+		wait_for member h1 "$n" "$SEND_ONLY_NON_MEMBER"
+	done
+}
+
+# The SA deletes a group with its last full member, and does not tell those who only send to it.
+non_member_follows_a_group_that_is_made_again()
+{
+	local listener
+
+	subscribe h2 239.0.0.12
+	subscribe h2 239.0.0.13
+	listener=$!
+	keep_sending_as_a_non_member 12 13
+	kill "$listener"
+	wait_for member h1 13 ""
+	# This group takes the LID that has become free.
+	subscribe h2 239.0.0.14
+	wait_for member h2 14 "$FULL_MEMBER"
+	subscribe h2 239.0.0.13
+	"$TRAFFIC" reach h1 h2 239.0.0.13 100
+	member h1 13 "$SEND_ONLY_NON_MEMBER"
+}
+
+non_member_stays_in_a_group_that_stands()
+{
+	local group=gid=ff12:401b:ffff::f00:f
+
+	subscribe h2 239.0.0.15
+	keep_sending_as_a_non_member 15
+	trace ipoib_rs/ipoib_sa
+	wait_for traced "step=member_answer $group status=0" 3
+	not traced "step=join $group "
+}
+
 group_parameters_come_from_the_broadcast_group()
 {
 	sm_restart 'Default=0x7fff, ipoib, mtu=5, TClass=0x20, rate=6, Q_Key=0x1234: ALL=full;'
@@ -114,5 +159,6 @@ group_parameters_come_from_the_broadcast_group()
 add_cases memberships_match_ip_maddr leaving_a_group_ends_the_membership no_membership_after_down \
 	sender_joins_send_only subscribing_upgrades_a_send_only_join own_multicast_does_not_come_back \
 	idle_send_only_membership_ages_out send_only_falls_back_to_non_member \
+	non_member_follows_a_group_that_is_made_again non_member_stays_in_a_group_that_stands \
 	group_parameters_come_from_the_broadcast_group
 run_cases "$@"

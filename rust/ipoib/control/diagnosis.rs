@@ -5,7 +5,8 @@
 use super::{groups::Groups, pass::Pass, rows::text, TICK_MS};
 use net::{status::Value, Level};
 use proto::{
-    diagnosis::{self, Cause},
+    diagnosis::Cause,
+    member_record::{self, Answer},
     status::{Field, Record},
     time::{Failure, Time},
 };
@@ -35,8 +36,9 @@ impl Diagnosis {
         let gid = groups.broadcast_gid();
         if let Some(answer) = self.question.as_ref().and_then(Question::answer) {
             pass.trace_sa(c"group_answer", gid, &answer);
-            let explain = |mad| Cause::of_refusal(mad, gid.partition(), self.mtu, pass.found.rate);
-            self.refusal = Some(answer.map_or(Cause::Refused, explain));
+            let answer = answer.map_or(Answer::Refused, Answer::parse);
+            let cause = Cause::of_refusal(answer, gid.partition(), self.mtu, pass.found.rate);
+            self.refusal = Some(cause);
             self.question = None;
         }
         if self.question.is_none() && pass.now >= self.ask_at {
@@ -44,7 +46,7 @@ impl Diagnosis {
             let question = pass
                 .port
                 .agent
-                .ask(&diagnosis::group_query(gid), pass.waker.clone());
+                .ask(&member_record::query(gid, None), pass.waker.clone());
             pass.trace_sa(c"group_query", gid, &question);
             match question {
                 Ok(question) => self.question = Some(question),

@@ -4,6 +4,7 @@
 
 use super::{
     fabric::{Age, Identity},
+    lapses::LapseCheck,
     pass::{failure, LogOnce, Pass},
     rows::{GroupRow, Row},
     Change,
@@ -78,7 +79,8 @@ impl Group {
         Row::Group(GroupRow::new(gid, self.state, lid, self.failure))
     }
 
-    fn step(&mut self, pass: &Pass<'_>, gid: Gid, event: Event) -> Option<Role> {
+    /// Returns the membership to ask for, if a join is now due.
+    pub(super) fn step(&mut self, pass: &Pass<'_>, gid: Gid, event: Event) -> Option<Role> {
         let old = self.state;
         let action = self.state.step(event, pass.now);
         if self.state != old {
@@ -217,6 +219,7 @@ pub(super) struct Groups {
     broadcast_shown: bool,
     /// The stack's list has changed since it was last read.
     unread: bool,
+    lapses: LapseCheck,
     log_once: LogOnce,
 }
 
@@ -229,6 +232,7 @@ impl Groups {
             any_partition,
             broadcast_shown: false,
             unread: true,
+            lapses: LapseCheck::default(),
             log_once: LogOnce::default(),
         }
     }
@@ -367,6 +371,8 @@ impl Groups {
                 expired.is_none() || group.state.role() == Role::Full
             });
         }
+        self.lapses
+            .reconcile(pass, self.identity.gid, &mut self.others, sweep);
 
         let gid = self.broadcast_gid();
         if !self.broadcast_shown {

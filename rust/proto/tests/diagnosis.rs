@@ -7,7 +7,8 @@ mod common;
 use proptest::prelude::*;
 use proto::{
     address::{Gid, PKey},
-    diagnosis::{group_query, Cause},
+    diagnosis::Cause,
+    member_record::{self, Answer},
     rate::Rate,
 };
 
@@ -15,10 +16,10 @@ const PKEY: PKey = PKey::new(1);
 
 /// The cause on a 1X DDR port with an MTU of 2048, given the SA's status and two codes.
 fn cause(status: u16, mtu: u8, rate: u8) -> String {
-    let mut answer = group_query(Gid::broadcast(PKEY));
+    let mut answer = member_record::query(Gid::broadcast(PKEY), None);
     answer[4..6].copy_from_slice(&status.to_be_bytes());
     (answer[94], answer[98]) = (0x80 | mtu, 0x80 | rate);
-    Cause::of_refusal(&answer, PKEY, 2048, Rate::from_verbs(2, 1)).to_string()
+    Cause::of_refusal(Answer::parse(&answer), PKEY, 2048, Rate::from_verbs(2, 1)).to_string()
 }
 
 #[test]
@@ -46,7 +47,7 @@ fn no_answer_blames_a_port_that_suffices() {
         let mut answer = [0; 256];
         (answer[94], answer[98]) = (mtu, rate);
         assert_eq!(
-            Cause::of_refusal(&answer, PKEY, 4096, Rate::from_verbs(256, 8)),
+            Cause::of_refusal(Answer::parse(&answer), PKEY, 4096, Rate::from_verbs(256, 8)),
             Cause::Refused
         );
     });

@@ -70,7 +70,7 @@ fn a_group_holds_one_request_and_always_gets_joined() {
 
     let failed =
         (select(&FAILURES[..]), any::<u32>()).prop_map(|(why, entropy)| Failed(why, entropy));
-    let event = prop_oneof![1 => failed, 3 => select(vec![Subscribe, Traffic, Turn, Turn, Joined, Lost, Hurry, Tick])];
+    let event = prop_oneof![1 => failed, 3 => select(vec![Subscribe, Traffic, Turn, Turn, Joined, Lost, Deleted, Hurry, Tick])];
     common::check(vec((event, 0..3000u32), 0..80), |events| {
         let (mut group, mut now, mut held, mut subscribed) =
             (Group::default(), Time(0), None, false);
@@ -108,6 +108,32 @@ fn a_refused_send_only_join_falls_back_and_then_rests() {
     assert!(!group.holds_packets());
     group.step(Tick, now.after(8000));
     assert_eq!(group.phase(), Phase::Idle);
+}
+
+#[test]
+fn only_a_non_member_leaves_a_deleted_group_and_it_pauses_before_it_returns() {
+    use group::{Action::*, Event::*};
+
+    let now = Time(0);
+    let after = |events: &[group::Event]| {
+        let mut group = Group::default();
+        for &event in events {
+            group.step(event, now);
+        }
+        group
+    };
+    for first in [Subscribe, Traffic] {
+        let mut full_member = after(&[first, Turn, Joined]);
+        assert_eq!(full_member.step(Deleted, now), None);
+        assert_eq!(full_member.phase(), Phase::Member);
+    }
+    let mut group = after(&[Traffic, Turn, Failed(Failure::Refused, 0), Turn, Joined]);
+    assert_eq!(group.step(Deleted, now), Some(Leave));
+    group.step(Tick, now);
+    assert_eq!(group.step(Turn, now), None);
+    let later = group.deadline().unwrap();
+    group.step(Tick, later);
+    assert_eq!(group.step(Turn, later), Some(Join(Role::SendOnlyFull)));
 }
 
 #[test]
