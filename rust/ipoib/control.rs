@@ -18,6 +18,7 @@ mod link;
 mod moves;
 mod outgoing;
 mod pass;
+mod paths;
 mod peers;
 mod queues;
 pub(crate) mod rows;

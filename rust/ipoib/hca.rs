@@ -25,6 +25,9 @@ struct PortEvents(Arc<PortInterfaces>);
 
 impl Observer for PortEvents {
     fn event(&self, what: Event) {
+        if what != Event::Changed {
+            self.0.port.paths.doubt_all();
+        }
         self.0.post(match what {
             Event::Down => Change::PortDown | Change::Port,
             Event::Changed => Change::Port.into(),

@@ -11,7 +11,8 @@
 //! - [`interface`] owns the parts of an interface.
 //! - [`control`] talks to the fabric.
 //! - [`datapath`] moves packets.
-//! - [`state`] and [`counters`] are shared records, [`port`] has the limits, and [`params`] uses no other.
+//! - [`state`] and [`counters`] are shared records, and [`port`] has the limits.
+//! - [`params`] and [`path_cache`] use no other.
 
 #![forbid(unsafe_code)]
 
@@ -24,6 +25,7 @@ mod interface;
 mod mtu;
 mod netdev;
 mod params;
+mod path_cache;
 mod port;
 mod rtnl_work;
 mod state;

@@ -2,8 +2,8 @@
 
 //! A port that we serve, and the sizes that its HCA allows.
 
-use crate::params;
-use kernel::{page::PAGE_SIZE, prelude::*};
+use crate::{params, path_cache::PathCache};
+use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
 use kext::netdev::{RdmaNetdev, Room};
 use proto::{
     address::{Destination, Gid, LinkAddress, Qpn},
@@ -42,6 +42,7 @@ pub(crate) struct Port {
     pub(crate) rdma_netdev: Option<RdmaNetdev>,
     /// Asks the SA why a join was refused.
     pub(crate) agent: Agent,
+    pub(crate) paths: Arc<PathCache>,
     /// The largest payload of a datagram that we can send.
     pub(crate) mtu: u32,
     /// The largest that a peer can send us, which on Omni-Path is more.
@@ -56,6 +57,7 @@ impl Port {
             mtu: payload(state.send_mtu)?,
             receive_mtu: payload(state.receive_mtu)?,
             agent: Agent::new(&verbs)?,
+            paths: PathCache::new()?,
             limits: verbs.device().limits(),
             rdma_netdev: verbs.rdma_netdev().filter(|_| params::ENHANCED.get() != 0),
             verbs,

@@ -5,7 +5,7 @@
 use core::fmt;
 
 /// A port's address within its subnet. Omni-Path uses all 32 bits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lid(pub u32);
 
 impl Lid {
@@ -40,7 +40,7 @@ impl Qpn {
 }
 
 /// A partition. The membership bit is always set, as it is in a multicast GID.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PKey(u16);
 
 impl PKey {

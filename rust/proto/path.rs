@@ -34,7 +34,7 @@ pub enum Path {
 pub enum Event {
     /// There is a packet for the peer.
     Traffic,
-    /// There is room for one more query.
+    /// A query for its port is out, or the answer is at hand.
     Turn,
     /// The query succeeded.
     Answered,
@@ -63,6 +63,11 @@ impl Path {
         }
     }
 
+    /// Whether it needs an answer now.
+    pub fn wants_answer(self) -> bool {
+        matches!(self, Self::Due(_) | Self::Asking(_))
+    }
+
     /// When it next needs a [`Event::Tick`].
     pub fn deadline(self) -> Option<Time> {
         match self {
@@ -71,7 +76,7 @@ impl Path {
         }
     }
 
-    /// Moves on, and returns whether the driver must send a query.
+    /// Moves on, and returns whether it has begun to wait for an answer.
     pub fn step(&mut self, event: Event, now: Time) -> bool {
         *self = match (*self, event) {
             (Self::Idle(failures), Event::Traffic) => Self::Due(failures),
@@ -100,5 +105,67 @@ impl Path {
             (state, _) => state,
         };
         false
+    }
+}
+
+/// A sign that a path may be out of date, which a healthy peer can give too.
+#[derive(Clone, Copy, Debug)]
+pub enum Hint {
+    /// ARP or neighbour discovery with a peer was repeated, as if the first had been lost.
+    RepeatedProbe,
+    /// There is a packet for a new peer on that port, or for one that had been idle.
+    NewPeer,
+}
+
+/// How far the SA's last answer about a port is relied on.
+///
+/// A [`Hint`] is heeded only once the answer has reached a certain age. That age grows each time
+/// that the SA confirms the answer, so a peer that gives hints for ever costs few queries.
+#[derive(Clone, Copy, Debug)]
+pub struct Trust {
+    answered_at: Time,
+    /// How many hints in a row have been heeded.
+    hints: u8,
+    holds: bool,
+}
+
+impl Trust {
+    /// The trust in a first answer, or in one that differs from the last.
+    pub fn new(now: Time) -> Self {
+        Self {
+            answered_at: now,
+            hints: 0,
+            holds: true,
+        }
+    }
+
+    /// The trust after the SA has given the same answer again.
+    pub fn confirmed(self, now: Time) -> Self {
+        Self {
+            hints: self.hints,
+            ..Self::new(now)
+        }
+    }
+
+    /// Whether the answer can be used without asking again.
+    pub fn holds(self) -> bool {
+        self.holds
+    }
+
+    /// Ends it, because something has happened that may well have changed the path.
+    pub fn doubt(&mut self) {
+        (self.holds, self.hints) = (false, 0);
+    }
+
+    /// Ends it if the answer is old enough. That takes a second for a probe and a minute for a new
+    /// peer, and four times as long after each of the first three hints that proved wrong.
+    pub fn hint(&mut self, hint: Hint, now: Time) {
+        let first_ms = match hint {
+            Hint::RepeatedProbe => TRUST_MS,
+            Hint::NewPeer => 60_000,
+        };
+        if self.holds && now >= self.answered_at.after(first_ms << (2 * self.hints)) {
+            (self.holds, self.hints) = (false, (self.hints + 1).min(3));
+        }
     }
 }

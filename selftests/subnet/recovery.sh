@@ -130,8 +130,7 @@ idle_peer_ages_out()
 	"$TRAFFIC" udp h1 h2 "${NET4}2" 100 1
 	handles=$(fabric_counter h1 live_ah)
 	wait_for not hca_count_reaches h1 live_ah "$handles"
-	pause 4
-	counted h1 path_queries "$TRAFFIC" udp h1 h2 "${NET4}2" 100 1
+	"$TRAFFIC" udp h1 h2 "${NET4}2" 100 1
 }
 
 hca_removed_under_traffic()

@@ -3,15 +3,16 @@
 //! What an interface knows of the fabric: all that is bound to its LID and GID.
 
 use super::{
-    channels::Channels, groups::Groups, moves::MoveDetector, pass::Pass, peers::Peers,
+    channels::Channels, groups::Groups, moves::MoveDetector, pass::Pass, paths::Paths, peers::Peers,
     queues::Queues,
 };
 use crate::{
     counters::Counter,
     datapath::{BroadcastParams, LocalAddress, Report},
+    path_cache::Source,
 };
 use kernel::{prelude::*, sync::Arc};
-use kext::dma::Source;
+use kext::dma::Source as _;
 use net::Level;
 use proto::{
     address::{Destination, Gid, PKey},
@@ -88,14 +89,19 @@ impl Fabric {
         endpoint: Endpoint,
         lmc: u8,
         any_partition: bool,
-    ) -> Self {
+    ) -> Result<Self> {
         let identity = Identity {
             gid: endpoint.gid,
             pkey,
         };
         let sweep_ms = net::arp_sweep_ms().max(super::TICK_MS);
-        Self {
-            peers: Peers::new(identity),
+        let cache = pass.port.paths.share(Source {
+            gid: endpoint.gid,
+            lid: endpoint.lid,
+            pkey,
+        })?;
+        Ok(Self {
+            peers: Peers::new(Paths::new(identity, cache), lmc),
             groups: Groups::new(pass.now, identity, any_partition),
             moves: MoveDetector::new(identity, endpoint.lid, lmc),
             local: LocalAddress {
@@ -107,7 +113,7 @@ impl Fabric {
             has_loopback: false,
             sweep_ms,
             sweep_at: pass.now.after(sweep_ms),
-        }
+        })
     }
 
     /// Leaves the groups and closes the connections.

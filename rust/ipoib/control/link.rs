@@ -68,7 +68,7 @@ impl LinkControl {
         }
     }
 
-    /// Moves the link on, and makes its new state true. Only starting the queues can fail.
+    /// Moves the link on, and makes its new state true. Only a step forward can fail.
     fn step(&mut self, pass: &mut Pass<'_>, event: Event) -> Result {
         let old = self.link;
         let actions = self.link.step(event);
@@ -102,13 +102,13 @@ impl LinkControl {
         }
         if let (Some(endpoint), Some(partition)) = (actions.attach, self.link.partition()) {
             let former = self.first_pkey != partition.pkey;
-            self.fabric = Some(Fabric::new(
-                pass,
-                partition.pkey,
-                endpoint,
-                self.lmc,
-                former,
-            ));
+            match Fabric::new(pass, partition.pkey, endpoint, self.lmc, former) {
+                Ok(fabric) => self.fabric = Some(fabric),
+                Err(error) => {
+                    self.link.step(Event::PortLost);
+                    return Err(error);
+                }
+            }
         }
         Ok(())
     }

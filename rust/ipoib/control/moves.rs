@@ -9,7 +9,7 @@ use proto::{
     address::{Gid, Lid},
     time::Time,
 };
-use rdma::path::{Query, Target};
+use rdma::path::{Path, Query, Target};
 
 /// The most LIDs that are being asked about. The receive path keeps a few more waiting.
 const MAX_LID_QUERIES: usize = 8;
@@ -24,23 +24,18 @@ struct LidQuery {
     ask_at: Time,
     query: Option<Query>,
     failures: u8,
-    /// The port that has the LID, if a path to it has told us first.
-    owner: Option<Gid>,
 }
 
 impl LidQuery {
-    /// Returns the port that has the LID, or an error, once there is either.
+    /// Returns the path to the port that has the LID, or an error, once there is either.
     fn poll(
         &mut self,
         pass: &mut Pass<'_>,
         identity: Identity,
         traffic_class: u8,
-    ) -> Option<Result<Gid>> {
-        if self.owner.is_some() {
-            return self.owner.map(Ok);
-        }
+    ) -> Option<Result<Path>> {
         if let Some(query) = &self.query {
-            return Some(query.answer()?.map(|path| Gid::from_bytes(path.gid())));
+            return query.answer();
         }
         if pass.now < self.ask_at {
             pass.wake_at(Some(self.ask_at));
@@ -79,15 +74,12 @@ impl MoveDetector {
         }
     }
 
-    /// The SA has said that the port `gid` has `lid`. Other peers on that port may not know yet.
-    pub(super) fn learn(&mut self, pass: &Pass<'_>, gid: Gid, lid: Lid) {
-        let (lmc, gid) = (self.lmc, Some(gid));
-        for asked in self.queries.iter_mut().flatten() {
-            if asked.lid.same_port(lid, lmc) {
-                asked.owner = gid;
-            }
+    /// A path leads to `lid`, so there is no need to ask which port has it.
+    pub(super) fn learn(&mut self, pass: &Pass<'_>, lid: Lid) {
+        for place in &mut self.queries {
+            place.take_if(|asked| asked.lid.same_port(lid, self.lmc));
         }
-        pass.datapath.add_unknown_sender(UnknownSender { lid, gid });
+        pass.datapath.learn_lid(lid);
     }
 
     /// Has the receive path know only our own LID and those of paths, since LIDs can change hands.
@@ -100,6 +92,8 @@ impl MoveDetector {
         for path in peers.iter().filter_map(|(_, peer)| peer.path.as_ref()) {
             known.insert(Lid(path.lid()));
         }
+        let cache = &peers.paths.cache;
+        cache.for_each_trusted_lid(|lid| known.insert(lid));
         pass.datapath.set_known_lids(known);
     }
 
@@ -112,7 +106,11 @@ impl MoveDetector {
             };
             match asked.poll(pass, self.identity, traffic_class) {
                 None => continue,
-                Some(Ok(gid)) => moved |= peers.relocate(pass, gid, asked.lid, self.lmc),
+                Some(Ok(path)) => {
+                    let gid = Gid::from_bytes(path.gid());
+                    peers.paths.cache.store(gid, path);
+                    moved |= peers.heard_from(pass, gid, asked.lid);
+                }
                 Some(Err(_)) if asked.retry(pass) => continue,
                 // The SA knows no such port in our partition.
                 Some(Err(error)) if error == EINVAL => {}
@@ -128,7 +126,7 @@ impl MoveDetector {
                 Some(UnknownSender {
                     lid,
                     gid: Some(gid),
-                }) => moved |= peers.relocate(pass, gid, lid, self.lmc),
+                }) => moved |= peers.heard_from(pass, gid, lid),
                 Some(UnknownSender { lid, gid: None }) => {
                     let ask_at = pass.now.after(GRACE_MS);
                     *place = Some(LidQuery {
@@ -136,7 +134,6 @@ impl MoveDetector {
                         ask_at,
                         query: None,
                         failures: 0,
-                        owner: None,
                     });
                     pass.wake_at(Some(ask_at));
                 }

@@ -4,16 +4,16 @@
 
 use super::{
     channels::Channels,
-    fabric::{Age, Identity},
+    fabric::Age,
     moves::MoveDetector,
     outgoing::Outgoing,
-    pass::{failure, LogOnce, Pass},
+    pass::Pass,
+    paths::{Lookup, Paths},
     queues::Queues,
     rows::{PeerRow, Row},
     Change,
 };
 use crate::{
-    counters::Counter,
     datapath::{MissPolicy, NextHop, Report, MAX_CONNECTIONS},
     params,
 };
@@ -25,11 +25,11 @@ use net::skb::Skb;
 use proto::{
     address::{Destination, Gid, Lid, Qpn},
     diagnosis::LastError,
-    path::{self, Event, MAX_QUERIES},
+    path::{self, Event, Hint},
     rate::RateCode,
     time::{Failure, Time},
 };
-use rdma::path::{Path, Query, Target};
+use rdma::path::Path;
 
 /// The stack repeats ARP or neighbour discovery after a second, if it has had no answer.
 const REPEAT_MS: (u32, u32) = (500, 1500);
@@ -37,13 +37,10 @@ const REPEAT_MS: (u32, u32) = (500, 1500);
 #[derive(Default)]
 pub(super) struct Peer {
     pub(super) state: path::Path,
-    query: Option<Query>,
-    /// The last answer.
+    /// The path that its packets take.
     pub(super) path: Option<Path>,
     pub(super) outgoing: Outgoing,
     age: Age,
-    /// It moved after its query was sent, so the answer may be out of date.
-    moved_since_query: bool,
     /// When it was last [`Report::Probed`].
     probed_at: Option<Time>,
     /// Its route must be brought up to date.
@@ -78,10 +75,9 @@ impl Peer {
         expired
     }
 
-    /// Returns whether to send a query.
-    fn step(&mut self, pass: &Pass<'_>, key: Destination, event: Event) -> bool {
+    fn step(&mut self, pass: &Pass<'_>, key: Destination, event: Event) {
         let old = self.state;
-        let ask = self.state.step(event, pass.now);
+        self.state.step(event, pass.now);
         if self.state != old {
             self.outdated = true;
             pass.debug(
@@ -89,64 +85,88 @@ impl Peer {
                 format_args!("path to {}: {:?}", key.gid, self.state),
             );
         }
-        ask
     }
 
-    fn fail(&mut self, pass: &Pass<'_>, key: Destination, log_once: &mut LogOnce, why: Failure) {
-        if let Some(error) = LastError::of_request(why) {
-            pass.counters.bump(Counter::PathFailures);
-            self.last_error = Some((pass.now, error));
-        }
-        log_once.log(pass, why, format_args!("find a path to {}", key.gid));
-        self.step(pass, key, Event::Failed(why, kext::random_u32()));
+    fn lid(&self) -> Option<Lid> {
+        self.path.map(|path| Lid(path.lid()))
     }
 
-    /// Takes the answer to its query, if that has come, and returns the new next hop and its LID.
-    fn collect(
+    /// Makes `path` its own, and returns the next hop for its route.
+    fn adopt(
         &mut self,
         pass: &Pass<'_>,
         key: Destination,
         queues: &Queues,
-        log_once: &mut LogOnce,
-    ) -> Option<(NextHop, Lid)> {
-        let answer = self.query.as_ref()?.answer()?;
-        self.query = None;
-        let moved = core::mem::take(&mut self.moved_since_query);
-        pass.trace_sa(c"path_answer", key.gid, &answer);
-        let found = answer.map_err(failure).and_then(|mut path| {
-            path.set_rate(pass.found.rate.cap(RateCode(path.rate())).0);
-            let ah = queues.handles.for_path(&pass.port.verbs, &path);
-            let next_hop = ah.and_then(|ah| NextHop::new(key, Some((ah, Lid(path.lid())))));
-            Ok((next_hop.map_err(|_| Failure::Local)?, path))
-        });
-        let (next_hop, path) = match found {
-            Ok(found) => found,
-            Err(why) => {
-                self.fail(pass, key, log_once, why);
-                return None;
-            }
-        };
-        log_once.reset();
-        self.step(pass, key, Event::Answered);
-        if let Some(old) = self
-            .path
-            .replace(path)
-            .filter(|old| old.lid() != path.lid())
-        {
+        mut path: Path,
+    ) -> Result<NextHop> {
+        let lid = Lid(path.lid());
+        path.set_rate(pass.found.rate.cap(RateCode(path.rate())).0);
+        let ah = queues.handles.for_path(&pass.port.verbs, &path)?;
+        let next_hop = NextHop::new(key, Some((ah, lid)))?;
+        if let Some(old) = self.lid().filter(|&old| old != lid) {
             // Whoever is heard from the old LID next has moved there.
-            pass.datapath.forget_lid(Lid(old.lid()));
+            pass.datapath.forget_lid(old);
             self.outgoing.reset(pass, key);
-        } else if moved {
-            self.step(pass, key, Event::Moved);
         }
-        Some((next_hop, Lid(path.lid())))
+        (self.path, self.outdated) = (Some(path), true);
+        Ok(next_hop)
+    }
+
+    /// Looks for its path if that is due, and returns the next hop if it has a new one. A peer
+    /// with no path takes the last one to its port until the SA has answered.
+    fn resolve(
+        &mut self,
+        pass: &Pass<'_>,
+        key: Destination,
+        queues: &Queues,
+        paths: &mut Paths,
+        traffic_class: u8,
+    ) -> Option<NextHop> {
+        self.step(pass, key, Event::Tick);
+        if !self.state.wants_answer() {
+            return None;
+        }
+        let last_known = match self.path {
+            None => paths.cache.hint(key.gid, Hint::NewPeer),
+            Some(_) => None,
+        };
+        let mut lookup = paths.look_up(pass, key.gid, traffic_class);
+        if !matches!(lookup, Lookup::NoRoom) {
+            self.step(pass, key, Event::Turn);
+        }
+        if let Lookup::Found {
+            record,
+            is_outdated,
+        } = lookup
+        {
+            if let Ok(next_hop) = self.adopt(pass, key, queues, record) {
+                self.step(pass, key, Event::Answered);
+                if is_outdated {
+                    self.step(pass, key, Event::Moved);
+                }
+                return Some(next_hop);
+            }
+            lookup = paths.fail(pass, key.gid, Failure::Local);
+        }
+        if let Lookup::Failed(why, entropy) = lookup {
+            if let Some(error) = LastError::of_request(why) {
+                self.last_error = Some((pass.now, error));
+            }
+            self.step(pass, key, Event::Failed(why, entropy));
+        }
+        self.adopt(pass, key, queues, last_known?.record).ok()
     }
 
     /// Doubts its path if a probe, or our answer to its own, seems not to have reached it.
-    fn probed(&mut self, pass: &Pass<'_>, key: Destination) {
+    fn probed(&mut self, pass: &Pass<'_>, key: Destination, paths: &Paths) {
         let is_repeat =
             |last: Time| (last.after(REPEAT_MS.0)..last.after(REPEAT_MS.1)).contains(&pass.now);
-        if self.probed_at.replace(pass.now).is_some_and(is_repeat) {
+        if !self.probed_at.replace(pass.now).is_some_and(is_repeat) {
+            return;
+        }
+        let cached = paths.cache.hint(key.gid, Hint::RepeatedProbe);
+        // Another interface may have found the port at a new LID already.
+        if cached.is_none_or(|cached| !cached.trust.holds() || Some(cached.lid()) != self.lid()) {
             self.step(pass, key, Event::Doubt);
         }
     }
@@ -173,17 +193,18 @@ pub(super) struct Peers {
     busy: RBTree<Destination, Peer>,
     /// The rest, which cost a pass nothing. Moving a peer between the two allocates no memory.
     quiet: RBTree<Destination, Peer>,
-    identity: Identity,
-    log_once: LogOnce,
+    pub(super) paths: Paths,
+    /// Each port has `2^lmc` LIDs.
+    lmc: u8,
 }
 
 impl Peers {
-    pub(super) fn new(identity: Identity) -> Self {
+    pub(super) fn new(paths: Paths, lmc: u8) -> Self {
         Self {
             busy: RBTree::new(),
             quiet: RBTree::new(),
-            identity,
-            log_once: LogOnce::default(),
+            paths,
+            lmc,
         }
     }
 
@@ -222,7 +243,7 @@ impl Peers {
         let first = |tree: &RBTree<Destination, Peer>| {
             let cursor = tree.cursor_lower_bound(&from)?;
             let (&key, peer) = cursor.current();
-            Some((key, peer.path.map(|path| Lid(path.lid()))))
+            Some((key, peer.lid()))
         };
         [&self.busy, &self.quiet]
             .into_iter()
@@ -230,20 +251,32 @@ impl Peers {
             .min_by_key(|&(key, _)| key)
     }
 
-    /// Doubts the path of each peer on the port `gid` that leads to another port than `lid`. Returns
-    /// whether there was one.
-    pub(super) fn relocate(&mut self, pass: &Pass<'_>, gid: Gid, lid: Lid, lmc: u8) -> bool {
+    /// Has each peer on the port `gid` look for its path again, if that leads to another port than
+    /// `lid`. Returns whether there was one.
+    fn relocate(&mut self, pass: &Pass<'_>, gid: Gid, lid: Lid) -> bool {
         let (mut qpn, mut moved) = (Qpn::new(0), false);
         while let Some((key, known)) = self.first_from(Destination { gid, qpn }) {
             if key.gid != gid || !key.qpn.is_ordinary() {
                 break;
             }
-            if known.is_some_and(|known| !known.same_port(lid, lmc)) {
-                moved |= self.report(pass, key, Report::Moved).is_ok();
+            if known.is_some_and(|known| !known.same_port(lid, self.lmc)) {
+                if let Some(peer) = self.make_busy(key) {
+                    peer.step(pass, key, Event::Moved);
+                    moved = true;
+                }
             }
             qpn = Qpn::new(key.qpn.get() + 1);
         }
         moved
+    }
+
+    /// A datagram says that the port `gid` has `lid`. Returns whether that gives a peer work.
+    pub(super) fn heard_from(&mut self, pass: &Pass<'_>, gid: Gid, lid: Lid) -> bool {
+        let cached = self.paths.cache.get(gid);
+        if cached.is_some_and(|cached| !cached.lid().same_port(lid, self.lmc)) {
+            self.paths.note_move(gid);
+        }
+        self.relocate(pass, gid, lid)
     }
 
     pub(super) fn report(&mut self, pass: &Pass<'_>, key: Destination, report: Report) -> Result {
@@ -252,18 +285,19 @@ impl Peers {
             pass.status.insert(peer.row(key))?;
             self.busy.insert(node.into_node(key, peer));
         }
+        if report == Report::Moved {
+            self.paths.note_move(key.gid);
+        }
+        self.make_busy(key);
         // It may have aged out since the report was made.
-        let Some(peer) = self.make_busy(key) else {
+        let Some(peer) = self.busy.get_mut(&key) else {
             return Ok(());
         };
         peer.outdated = true;
         match report {
             Report::Connectable => peer.outgoing.want(pass, key),
-            Report::Moved => {
-                peer.moved_since_query = peer.query.is_some();
-                peer.step(pass, key, Event::Moved);
-            }
-            Report::Probed => peer.probed(pass, key),
+            Report::Moved => peer.step(pass, key, Event::Moved),
+            Report::Probed => peer.probed(pass, key, &self.paths),
             Report::New | Report::Traffic => {}
         }
         peer.step(pass, key, Event::Traffic);
@@ -285,16 +319,16 @@ impl Peers {
         } else if sweep {
             super::tree::retain(&mut self.quiet, |key, peer| !peer.expire(pass, key));
         }
-        let (mut asking, mut connected) = (0, 0);
+        while let Some((gid, lookup)) = self.paths.take_answer(pass) {
+            if let Lookup::Found { record, .. } = lookup {
+                self.relocate(pass, gid, Lid(record.lid()));
+            }
+        }
+        let mut connected = 0;
         super::tree::retain(&mut self.busy, |key, peer| {
             if sweep && peer.expire(pass, key) {
                 return false;
             }
-            asking += usize::from(
-                peer.query
-                    .as_ref()
-                    .is_some_and(|query| query.answer().is_none()),
-            );
             connected += usize::from(peer.outgoing.has_queue_pair());
             true
         });
@@ -302,35 +336,28 @@ impl Peers {
         let mut connections = usize::from(MAX_CONNECTIONS).saturating_sub(connected);
         let mut opened = false;
         for (&key, peer) in self.busy.iter_mut() {
-            let (next_hop, lid) = peer.collect(pass, key, queues, &mut self.log_once).unzip();
-            if let Some(lid) = lid {
-                moves.learn(pass, key.gid, lid);
+            let next_hop = peer.resolve(pass, key, queues, &mut self.paths, traffic_class);
+            let is_answered = next_hop.is_some() && matches!(peer.state, path::Path::Known(_));
+            if let Some(lid) = peer.lid().filter(|_| is_answered) {
+                moves.learn(pass, lid);
             }
             let was_open = peer.outgoing.is_open();
             let broke =
                 peer.outgoing
                     .reconcile(pass, key, peer.path.as_ref(), channels, &mut connections);
             opened |= peer.outgoing.is_open() && !was_open;
+            if broke {
+                self.paths.cache.doubt(key.gid);
+            }
             if broke || pass.has(Change::SubnetManager) {
                 peer.step(pass, key, Event::Doubt);
-            }
-            peer.step(pass, key, Event::Tick);
-            if asking < MAX_QUERIES && peer.step(pass, key, Event::Turn) {
-                let target = Target::Gid(key.gid.to_bytes());
-                let query = self.identity.query_path(pass, target, traffic_class);
-                pass.trace_sa(c"path_query", key.gid, &query);
-                match query {
-                    Ok(query) => {
-                        (peer.query, asking) = (Some(query), asking + 1);
-                    }
-                    Err(error) => peer.fail(pass, key, &mut self.log_once, failure(error)),
-                }
             }
             pass.wake_at(peer.state.deadline());
             if core::mem::take(&mut peer.outdated) | peer.outgoing.take_change() {
                 peer.publish(pass, key, next_hop);
             }
         }
+        self.paths.forget_answers();
         // A host that reloads its driver or fails over comes back as another peer, and nothing says
         // which. A path MTU that is raised for nothing costs one packet to lower again.
         if opened {

@@ -365,12 +365,12 @@ impl DataPath {
         self.receiver(|receiver| receiver.lids.known.remove(lid));
     }
 
-    /// Reports a port as its datagram would.
-    pub(crate) fn add_unknown_sender(&self, sender: UnknownSender) {
-        self.receiver(|receiver| receiver.lids.report(sender));
+    /// Has no datagram from `lid` reported.
+    pub(crate) fn learn_lid(&self, lid: Lid) {
+        self.receiver(|receiver| receiver.lids.known.insert(lid));
     }
 
-    /// Takes the oldest such report.
+    /// Takes the oldest report of a sender whose LID was not known.
     pub(crate) fn take_unknown_sender(&self) -> Option<UnknownSender> {
         self.receiver(|receiver| receiver.lids.unknown.remove(0).ok())?
     }

@@ -9,7 +9,7 @@ use proto::{
     address::{Gid, Lid, PKey},
     group::{self, Group, Phase, Role},
     link::{self, Endpoint, Link, Partition},
-    path::{self, Path, MAX_QUERIES},
+    path::{self, Hint, Path, Trust, MAX_QUERIES},
     time::{Failure, Time},
 };
 
@@ -246,4 +246,39 @@ fn a_peer_that_is_heard_from_a_new_lid_is_asked_for_at_once_however_long_it_was_
         state.step(Moved, now.after(400));
         assert_eq!(state.deadline(), Some(now.after(1300)));
     }
+}
+
+/// The seconds of an hour at which a hint that comes every second makes us ask.
+fn queries_for(hint: Hint) -> Vec<u64> {
+    let mut trust = Trust::new(Time(0));
+    let mut asks = |second: &u64| {
+        let now = Time(second * 1000);
+        trust.hint(hint, now);
+        let asks = !trust.holds();
+        if asks {
+            trust = trust.confirmed(now);
+        }
+        asks
+    };
+    (0..3600).filter(&mut asks).collect()
+}
+
+#[test]
+fn hints_that_prove_wrong_are_heeded_ever_less() {
+    assert_eq!(queries_for(Hint::RepeatedProbe)[..5], [1, 5, 21, 85, 149]);
+    assert_eq!(queries_for(Hint::NewPeer), [60, 300, 1260]);
+}
+
+#[test]
+fn a_doubt_is_heeded_at_once_and_so_are_the_hints_after_it() {
+    let mut trust = Trust::new(Time(0));
+    for second in 1..100 {
+        trust.hint(Hint::RepeatedProbe, Time(second * 100_000));
+        trust = trust.confirmed(Time(second * 100_000));
+    }
+    trust.doubt();
+    assert!(!trust.holds());
+    trust = trust.confirmed(Time(10_000_000));
+    trust.hint(Hint::RepeatedProbe, Time(10_001_000));
+    assert!(!trust.holds());
 }

@@ -197,11 +197,15 @@ impl<'a, 'b> Batch<'a, 'b> {
             }
         }
         let protocol = Some(EtherType::parse(&header)).filter(|it| it.can_announce());
-        if let Some(peer) = protocol.and_then(|it| frame::announced_sender(it, message.peek())) {
+        let sender = protocol.and_then(|it| frame::announced_sender(it, message.peek()));
+        if let Some(peer) = sender {
             routes.heard(&path, peer, Lid(origin.lid));
-        } else if !lids.known.contains(Lid(origin.lid)) {
+        }
+        // A port that has no route can still have a path in the cache.
+        if !lids.known.contains(Lid(origin.lid)) {
             let grh = origin.has_grh.then(|| Grh::parse(message.head())).flatten();
-            let (lid, gid) = (Lid(origin.lid), grh.map(|grh| grh.source));
+            let gid = sender.map(|peer| peer.gid).or(grh.map(|grh| grh.source));
+            let lid = Lid(origin.lid);
             if lids.report(UnknownSender { lid, gid }) {
                 path.control.wake();
             }
