@@ -85,6 +85,8 @@ pub struct Card {
     /// Whether it lets a QP have 16 RDMA reads outstanding, as real cards do, rather than one.
     pub reads: bool,
     pub cable: bool,
+    /// A fault: it has no room for another receive queue of enhanced IPoIB.
+    pub refuses_rqs: bool,
     pub vport: vport::Vport,
     pub context: Context,
     pub counters: Counters,
@@ -102,6 +104,7 @@ impl Card {
             offloads: true,
             reads: true,
             cable: true,
+            refuses_rqs: false,
             vport: vport::Vport::new(index),
             context: Context::default(),
             counters: Counters::default(),
@@ -130,6 +133,7 @@ impl Card {
         self.vport = vport::Vport::new(self.index);
         self.counters = Counters::default();
         [self.enhanced, self.offloads, self.reads, self.cable] = [true; 4];
+        self.refuses_rqs = false;
     }
 
     pub fn set_link(&mut self, state: State) {

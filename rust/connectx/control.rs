@@ -84,6 +84,7 @@ fn set(card: &mut Card, name: &str, value: &str) -> Result<bool> {
         "reads" => card.reads = flag(value)?,
         "node_guid" => card.vport.node_guid = guid(value)?,
         "cable" => card.cable = flag(value)?,
+        "refuse_rqs" => card.refuses_rqs = flag(value)?,
         "reregister" => card.ask_to_reregister(),
         "fatal_error" => card.fail(),
         _ => return Ok(false),

@@ -62,6 +62,10 @@ pub struct DeviceAttr {
     pub flow_steering: bool,
     /// It offers an IPoIB data path of its own, of the kind that hfi1 has.
     pub rdma_netdev: bool,
+    /// The queues in each direction that it asks for there.
+    pub netdev_queues: u32,
+    /// As on mlx5, `ethtool -L` can give such a device more receive queues than a new one gets.
+    pub netdev_channels: bool,
     /// The `enum rdma_driver_id` that it claims.
     pub driver_id: u32,
 }
@@ -122,10 +126,10 @@ pub struct SendRequest {
     pub qpn: u32,
     /// The Q_Key of a datagram.
     pub qkey: u32,
-    /// The P_Key index of a datagram from QP1 or from a network device.
+    /// The P_Key index of a datagram from QP1.
     pub pkey_index: u16,
-    /// It is a packet of the QP's network device. If it fails, the QP carries on.
-    pub from_netdev: bool,
+    /// The P_Key of a packet of the QP's network device. If that fails, the QP carries on.
+    pub netdev_pkey: Option<u16>,
 }
 
 /// The most bytes of headers in a send that is to be segmented.

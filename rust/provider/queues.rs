@@ -98,7 +98,7 @@ impl<P> Queues<'_, P> {
             qpn: send.qpn,
             qkey: send.qkey,
             pkey_index: send.pkey_index,
-            from_netdev: false,
+            netdev_pkey: None,
         }))
     }
 

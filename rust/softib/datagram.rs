@@ -60,10 +60,9 @@ impl Fabric {
         let port = &self[from];
         let (pkey_index, qkey) = match qp.kind {
             QpKind::Gsi => (send.pkey_index, GSI_QKEY),
-            _ if send.from_netdev => (send.pkey_index, qp.attr.qkey),
             _ => (qp.attr.pkey_index, qp.attr.qkey),
         };
-        let pkey = port.pkeys.get(pkey_index);
+        let pkey = send.netdev_pkey.or_else(|| port.pkeys.get(pkey_index));
         let Some(pkey) = pkey.filter(|_| address.port == from.number()) else {
             return Some(Status::LocalOperation);
         };

@@ -80,6 +80,8 @@ impl Fabric {
             send_queue_blocks: Some(settings.send_queue_blocks.0).filter(|&blocks| blocks != 0),
             flow_steering: settings.flow_steering.0,
             rdma_netdev: settings.enhanced.0,
+            netdev_queues: settings.netdev_queues.0,
+            netdev_channels: settings.netdev_channels.0,
             driver_id: settings.driver_id as u32,
         })
     }

@@ -140,7 +140,7 @@ impl Fabric {
         let (status, work) = match queues.next_send(id)? {
             Ok(send) if self.careful && !management => {
                 let (status, packets) = self.send_carefully(queues, id, &send)?;
-                let status = if send.from_netdev {
+                let status = if send.netdev_pkey.is_some() {
                     Status::Success
                 } else {
                     status

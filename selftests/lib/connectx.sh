@@ -88,7 +88,7 @@ hca_take_name()
 
 hca_del() { put $MLX5/unbind "$(hca_function "$1")" && rm -r "${FABRIC_CONFIG:?}/$1"; }
 
-# The keys are cable=1|0, reregister=1 and fatal_error=1.
+# The keys are cable=1|0, reregister=1, refuse_rqs=1|0 and fatal_error=1.
 port_set()
 {
 	local setting _answer

@@ -32,7 +32,8 @@ _fabric_split() {
 # ports. Its own keys, defaults first: ports=1|2 dma=real|virtual srq=1|0 max_srq_sge=32 max_sge=32
 # link_layer=infiniband|ethernet warn_on_misuse=1|0 node_guid=GUID (port N has that GUID plus N),
 # and, all off: checksum=1 checksum_needs_lso=1 tso=1 block_loopback=1 moderation=1 vfs=1..4
-# enhanced=1 flow_steering=1 send_queue_blocks=COUNT driver_id=mlx4.
+# enhanced=1 netdev_channels=1 flow_steering=1 send_queue_blocks=COUNT driver_id=mlx4.
+# With enhanced=1 there is netdev_queues=4.
 # A key that is written softib:KEY or connectx:KEY is left out on the other kind of HCA.
 hca_add() {
 	local hca=$1 dir=$FABRIC_CONFIG/$1 setting

@@ -2,7 +2,10 @@
 
 //! Every command that the card knows.
 
-use super::{objects::Kind, Card, Phase};
+use super::{
+    objects::{Kind, Refusal},
+    Card, Phase,
+};
 use crate::ifc::{layout::*, BigEndian};
 use anyhow::{bail, ensure, Result};
 
@@ -151,6 +154,7 @@ impl Card {
             MLX5_CMD_OP_CREATE_XRC_SRQ => objects.create(Kind::XrcSrq, &[]),
 
             MLX5_CMD_OP_CREATE_SQ => context.channels.create_sq(objects, input),
+            MLX5_CMD_OP_CREATE_RQ if self.refuses_rqs => bail!(Refusal::LimitReached),
             MLX5_CMD_OP_CREATE_RQ => context.channels.create_rq(objects, input),
             MLX5_CMD_OP_CREATE_TIS => context.channels.create_tis(objects, input),
             MLX5_CMD_OP_CREATE_TIR => context.channels.create_tir(objects, input),

@@ -9,8 +9,6 @@ use crate::{
 use core::ptr::NonNull;
 use kernel::prelude::*;
 
-/// The most transmit queues that a device uses.
-pub(crate) const QUEUES: usize = 4;
 /// The packets that a queue holds. It is small, so that ordinary traffic fills it.
 const DEPTH: usize = 32;
 /// The most packets that all devices receive in one run of the tasklet.
@@ -26,6 +24,7 @@ pub(crate) struct Packet {
     pub(crate) address: Address,
     pub(crate) qpn: u32,
     pub(crate) qkey: u32,
+    pub(crate) pkey: u16,
 }
 
 /// Received packets, which the bus's tasklet gives to the stack once it has let go of the bus's lock.
@@ -73,7 +72,6 @@ struct TxQueue {
 /// `dev` is open and has per-CPU statistics. Each packet in `queues` is owned, and has `len` bytes.
 pub(crate) struct Netdev {
     pub(crate) dev: *mut sys::net_device,
-    pkey_index: u16,
     queues: KVec<TxQueue>,
     /// The queue that is served first.
     turn: usize,
@@ -83,15 +81,15 @@ impl Netdev {
     /// # Safety
     ///
     /// `dev` satisfies the invariant until the result is dropped.
-    pub(crate) unsafe fn new(dev: *mut sys::net_device, pkey_index: u16) -> Result<KBox<Self>> {
+    pub(crate) unsafe fn new(dev: *mut sys::net_device) -> Result<KBox<Self>> {
         let mut queues = KVec::new();
-        for _ in 0..QUEUES {
+        // SAFETY: By this function's contract, the device is live. Like hfi1, we use all its queues.
+        for _ in 0..unsafe { (*dev).real_num_tx_queues } {
             let (packets, announced) = (Ring::new(DEPTH)?, 0);
             queues.push(TxQueue { packets, announced }, GFP_KERNEL)?;
         }
         let this = Self {
             dev,
-            pkey_index,
             queues,
             turn: 0,
         };
@@ -120,8 +118,8 @@ impl Netdev {
 
     /// The next packet to go, and its queue.
     fn next(&self) -> Option<(usize, Packet)> {
-        (0..QUEUES).find_map(|offset| {
-            let index = (self.turn + offset) % QUEUES;
+        (0..self.queues.len()).find_map(|offset| {
+            let index = (self.turn + offset) % self.queues.len();
             let queue = self.queues.get(index).filter(|queue| queue.announced > 0)?;
             Some((index, *queue.packets.get(0)?))
         })
@@ -136,8 +134,8 @@ impl Netdev {
             address: packet.address,
             qpn: packet.qpn,
             qkey: packet.qkey,
-            pkey_index: self.pkey_index,
-            from_netdev: true,
+            pkey_index: 0,
+            netdev_pkey: Some(packet.pkey),
         })
     }
 

@@ -16,7 +16,7 @@ use crate::{
     queues::Queues,
     tables::{
         add,
-        netdev::{Netdev, Packet, QUEUES},
+        netdev::{Netdev, Packet},
         QpId, Tables,
     },
     Provider,
@@ -40,8 +40,17 @@ struct Area {
 struct State {
     /// The QP in whose name it sends, if that QP still names the device.
     qp: QpId,
-    pkey_index: u16,
+    /// A copy of an entry of the P_Key table, which like hfi1 we renew only when we are told to.
+    pkey: PKeyEntry,
+    /// The same as it was when the device was opened.
+    pkey_at_open: PKeyEntry,
     qkey: u32,
+}
+
+#[derive(Clone, Copy)]
+struct PKeyEntry {
+    index: u16,
+    key: u16,
 }
 
 fn area(dev: *mut sys::net_device) -> *mut Area {
@@ -58,8 +67,36 @@ impl<P: Provider> Verbs<P> {
         ..unsafe { core::mem::zeroed() }
     };
 
+    const ETHTOOL_OPS: sys::ethtool_ops = sys::ethtool_ops {
+        get_channels: Some(Self::get_channels),
+        set_channels: Some(Self::set_channels),
+        // SAFETY: A table of null pointers and clear flags is valid.
+        ..unsafe { core::mem::zeroed() }
+    };
+
+    unsafe extern "C" fn get_channels(dev: *mut sys::net_device, out: *mut sys::ethtool_channels) {
+        // SAFETY: The core lends `out` for writing.
+        let out = unsafe { &mut *out };
+        // SAFETY: The core passes a live device, and RTNL guards its numbers of queues.
+        let read = |count: *const c_uint| unsafe { *count };
+        out.max_rx = read(project!(dev, .num_rx_queues));
+        out.rx_count = read(project!(dev, .real_num_rx_queues));
+        out.tx_count = read(project!(dev, .real_num_tx_queues));
+        out.max_tx = out.tx_count;
+    }
+
+    unsafe extern "C" fn set_channels(
+        dev: *mut sys::net_device,
+        wanted: *mut sys::ethtool_channels,
+    ) -> c_int {
+        // SAFETY: The core lends the request.
+        let count = unsafe { (*wanted).rx_count };
+        // SAFETY: The core passes a live device under RTNL.
+        unsafe { sys::netif_set_real_num_rx_queues(dev, count) }
+    }
+
     pub(crate) unsafe extern "C" fn rdma_netdev_get_params(
-        _: *mut sys::ib_device,
+        device: *mut sys::ib_device,
         _: u32,
         kind: sys::rdma_netdev_t,
         out: *mut sys::rdma_netdev_alloc_params,
@@ -67,10 +104,12 @@ impl<P: Provider> Verbs<P> {
         if kind != sys::RDMA_NETDEV_IPOIB {
             return EOPNOTSUPP.to_errno();
         }
+        // SAFETY: The core passes a device that a `Registration<P>` made.
+        let queues = unsafe { Adapter::<P>::of(device) }.attr.netdev_queues;
         let params = sys::rdma_netdev_alloc_params {
             sizeof_priv: size_of::<Area>(),
-            txqs: QUEUES as c_uint,
-            rxqs: 1,
+            txqs: queues,
+            rxqs: queues,
             param: core::ptr::null_mut(),
             initialize_rdma_netdev: Some(Self::set_up_netdev),
         };
@@ -96,7 +135,9 @@ impl<P: Provider> Verbs<P> {
                 return Err(EINVAL);
             }
             let (upper, mtu) = (dev.netdev_ops, dev.mtu as c_int);
-            dev.real_num_tx_queues = dev.num_tx_queues.min(QUEUES as c_uint);
+            if adapter.attr.netdev_channels {
+                (dev.ethtool_ops, dev.real_num_rx_queues) = (&Self::ETHTOOL_OPS, 1);
+            }
             (dev.netdev_ops, dev.needs_free_netdev) = (&Self::NETDEV_OPS, true);
             dev.priv_destructor = Some(Self::destroy_netdev);
             // SAFETY: The device is not registered yet, so its counters are still to be made.
@@ -201,14 +242,12 @@ impl<P: Provider> Verbs<P> {
         unsafe { Self::adapter_of(dev) }.attempt(Verb::ModifyQp)?;
         // SAFETY: The caller passes a device that we have set up.
         let (id, _) = unsafe { Self::named_qp(dev) }?;
-        // SAFETY: The caller passes a device that we have set up.
-        let pkey_index = unsafe { Self::with_state(dev, |_, _, state| Ok(state.pkey_index)) }?;
         // SAFETY: The device is being opened, and `stop_netdev` takes this out of the tables.
-        let mut netdev = Some(unsafe { Netdev::new(dev, pkey_index) }?);
+        let mut netdev = Some(unsafe { Netdev::new(dev) }?);
         let bind = |_: &mut P, tables: &mut Tables<P>, state: &mut State| {
             let qp = tables.qps.get_mut(id.0).filter(|qp| qp.netdev.is_none());
             qp.ok_or(EBUSY)?.netdev = netdev.take();
-            state.qp = id;
+            (state.qp, state.pkey_at_open) = (id, state.pkey);
             Ok(())
         };
         // SAFETY: The caller passes a device that we have set up.
@@ -233,10 +272,30 @@ impl<P: Provider> Verbs<P> {
     }
 
     unsafe extern "C" fn stop_netdev(dev: *mut sys::net_device) -> c_int {
-        let unbind = |_: &mut P, tables: &mut Tables<P>, state: &mut State| {
+        // SAFETY: The upper driver passes a device that we have set up.
+        let adapter = unsafe { Self::adapter_of(dev) };
+        // SAFETY: The field was written at setup, and never changes.
+        let port = unsafe { (*area(dev)).public.port_num } as u8;
+        // SAFETY: The device is live.
+        let is_up = unsafe { sys::netif_running(dev) };
+        let unbind = |provider: &mut P, tables: &mut Tables<P>, state: &mut State| {
             tables.arrivals.forget(dev);
             let qp = tables.qps.get_mut(state.qp.0).ok_or(EINVAL)?;
-            qp.netdev.take_if(|netdev| netdev.dev == dev).ok_or(EINVAL)
+            let netdev = qp
+                .netdev
+                .take_if(|netdev| netdev.dev == dev)
+                .ok_or(EINVAL)?;
+            // hfi1 would now free packets that its DMA engines still have. No upper driver can avoid
+            // that when the link is taken down or changes its partition.
+            let PKeyEntry { index, key } = state.pkey_at_open;
+            let now = provider.query_pkey(adapter.id.index(), port, index);
+            let same_partition = now.is_some_and(|now| (now ^ key) & 0x7fff == 0);
+            if is_up && same_partition && netdev.next_send().is_some() {
+                tables
+                    .device(adapter.id)
+                    .misuse(fmt!("a network device is stopped with packets in flight"));
+            }
+            Ok(netdev)
         };
         // SAFETY: The upper driver passes a device that we have set up.
         if unsafe { Self::with_state(dev, unbind) }.is_err() {
@@ -249,8 +308,14 @@ impl<P: Provider> Verbs<P> {
     }
 
     unsafe extern "C" fn set_pkey_index(dev: *mut sys::net_device, index: c_int) {
-        let set = |_: &mut P, _: &mut Tables<P>, state: &mut State| {
-            Ok(replace(&mut state.pkey_index, index as u16))
+        // SAFETY: The upper driver passes a device that we have set up.
+        let device = unsafe { Self::adapter_of(dev) }.id.index();
+        // SAFETY: The field was written at setup, and never changes.
+        let port = unsafe { (*area(dev)).public.port_num } as u8;
+        let set = |provider: &mut P, _: &mut Tables<P>, state: &mut State| {
+            let index = index as u16;
+            let key = provider.query_pkey(device, port, index).ok_or(EINVAL)?;
+            Ok(replace(&mut state.pkey, PKeyEntry { index, key }))
         };
         // SAFETY: The upper driver passes a device that we have set up.
         let _ = unsafe { Self::with_state(dev, set) };
@@ -289,6 +354,7 @@ impl<P: Provider> Verbs<P> {
                 address: unsafe { (*AhObject::ours(ah)).address },
                 qpn,
                 qkey: state.qkey,
+                pkey: state.pkey.key,
             };
             let netdev = tables
                 .qps
@@ -358,7 +424,14 @@ impl<P: Provider> Verbs<P> {
     ) -> c_int {
         from_result(|| {
             // SAFETY: The upper driver passes a device that we have set up.
-            let (_, qp) = unsafe { Self::named_qp(dev) }?;
+            let (_, qp) = unsafe { Self::named_qp(dev) }.inspect_err(|_| {
+                // SAFETY: The upper driver passes a device that we have set up.
+                let adapter = unsafe { Self::adapter_of(dev) };
+                adapter.bus.with(|_, Queues(tables)| {
+                    let what = fmt!("a group is detached from a QP that has been reset");
+                    tables.device(adapter.id).misuse(what);
+                });
+            })?;
             // SAFETY: The upper driver keeps its QP while it calls us, and lends the GID.
             Ok(unsafe { sys::ib_detach_mcast(qp, gid, lid) })
         })

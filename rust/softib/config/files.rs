@@ -110,6 +110,8 @@ files! {
         14 flow_steering: flow_steering;
         15 driver_id: driver_id;
         16 enhanced: enhanced;
+        17 netdev_queues: netdev_queues;
+        18 netdev_channels: netdev_channels;
     }
     fields hca_fault {
         20 fault_hold_completions: held;

@@ -64,6 +64,8 @@ pub(crate) struct Settings {
     pub(crate) send_queue_blocks: Number<0, { 1 << 20 }>,
     pub(crate) flow_steering: Flag,
     pub(crate) enhanced: Flag,
+    pub(crate) netdev_queues: Number<1, 256>,
+    pub(crate) netdev_channels: Flag,
     pub(crate) driver_id: DriverId,
 }
 
@@ -87,6 +89,8 @@ impl Default for Settings {
             send_queue_blocks: Number(0),
             flow_steering: Flag(false),
             enhanced: Flag(false),
+            netdev_queues: Number(4),
+            netdev_channels: Flag(false),
             driver_id: DriverId::default(),
         }
     }
