@@ -11,7 +11,7 @@ $(eval $(call crate,provider,sys))
 $(eval $(call crate,softib,provider))
 
 # kbuild cannot quote the module name of an object that two modules share.
-$(addprefix $(obj)/,$(call crate-obj,sys kext net)): private modfile := shared
+$(addprefix $(obj)/,$(call crate-obj,sys kext net rdma)): private modfile := shared
 
 include $(src)/rust/kext/backport/Kbuild.backport
 

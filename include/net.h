@@ -12,6 +12,7 @@
 #include <net/busy_poll.h>
 #include <net/dst_metadata.h>
 #include <net/genetlink.h>
+#include <net/gro.h>
 #include <net/icmp.h>
 #include <net/ip6_route.h>
 #include <net/netdev_lock.h>
@@ -36,8 +37,7 @@ static const u32 SYS_ETHTOOL_COALESCE_USE_ADAPTIVE_RX = ETHTOOL_COALESCE_USE_ADA
 static const u32 SYS_GSO_MAX_SIZE = GSO_MAX_SIZE;
 static const u32 SYS_PP_FLAG_DMA_MAP = PP_FLAG_DMA_MAP;
 static const u32 SYS_PP_FLAG_DMA_SYNC_DEV = PP_FLAG_DMA_SYNC_DEV;
-static const u32 SYS_SKB_SHARED_SIZE = SKB_DATA_ALIGN(sizeof(struct skb_shared_info));
-static const u32 SYS_SMP_CACHE_BYTES = SMP_CACHE_BYTES;
+static const gfp_t SYS_GFP_MEMALLOC = __GFP_MEMALLOC;
 static const int SYS_CAP_NET_ADMIN = CAP_NET_ADMIN;
 
 static inline void *sys_page_address(const struct page *page)
@@ -121,6 +121,20 @@ static inline void sys_init_work(struct work_struct *work, work_func_t func)
 static inline struct net_device *sys_next_netdev(struct net *net, unsigned long *ifindex)
 {
 	return xa_find(&net->dev_by_index, ifindex, ULONG_MAX, XA_PRESENT);
+}
+
+/* The namespace after this one, or the first after NULL. */
+static inline struct net *sys_next_net_rcu(struct net *net)
+{
+	return list_next_or_null_rcu(&net_namespace_list, net ? &net->list : &net_namespace_list,
+				     struct net, list);
+}
+
+static inline struct net_device *sys_link_of_kind(struct net *net, int ifindex, const char *kind)
+{
+	struct net_device *dev = __dev_get_by_index(net, ifindex);
+
+	return dev && dev->rtnl_link_ops && !strcmp(dev->rtnl_link_ops->kind, kind) ? dev : NULL;
 }
 
 static inline u32 sys_netlink_portid(const struct sk_buff *skb)

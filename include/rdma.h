@@ -28,3 +28,8 @@ static const u64 SYS_MCMEMBER_REC_FLOW_LABEL = be64_to_cpu(IB_SA_MCMEMBER_REC_FL
 static const u64 SYS_MCMEMBER_REC_HOP_LIMIT = be64_to_cpu(IB_SA_MCMEMBER_REC_HOP_LIMIT);
 static const __be16 SYS_SMP_ATTR_PORT_INFO = IB_SMP_ATTR_PORT_INFO;
 static const u64 SYS_SA_WELL_KNOWN_GUID = IB_SA_WELL_KNOWN_GUID;
+
+static inline u16 sys_pkey_table_len(struct ib_device *device, u32 port)
+{
+	return device->port_data[port].immutable.pkey_tbl_len;
+}

@@ -13,6 +13,7 @@ TEST_GEN_FILES := $(notdir $(basename $(wildcard helpers/*.c)))
 TEST_FILES := lib
 
 vpath %.c helpers
+LOCAL_HDRS := helpers/sockets.h
 
 # Outside the kernel's tree, the runner does not find the file of settings.
 export kselftest_override_timeout := $(shell sed -n 's/^timeout=//p' settings)

@@ -37,7 +37,8 @@ pub(crate) fn set_address(
         dev.state
             .change_config(rtnl, |config| config.guid = GuidChoice::Fixed(guid));
         control_of(dev).run_now(Change::Port.into());
-        rtnl_work::show_identity(dev, rtnl);
+        // Only the MTU can fail, and the RTNL job tries that again.
+        let _ = rtnl_work::show_identity(dev, rtnl);
     };
     apply(dev);
     if dev.parent().is_none() {

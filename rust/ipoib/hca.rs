@@ -3,7 +3,6 @@
 //! HCAs and their ports: an interface for each port, and the events that concern it.
 
 use crate::{
-    admin,
     control::Change,
     interface::{Interface, Origin, PortInterfaces, Registry},
     port::{self, Port},
@@ -61,7 +60,6 @@ impl Served {
         let Some(offer) = &self.interfaces.port.rdma_netdev else {
             return self.create_parent(&rtnl, None).map(drop);
         };
-        admin::children::make_room_for(&rtnl, offer.room());
         match self.create_parent(&rtnl, Some(offer.room())) {
             Err(error) if error != ENOMEM => {
                 self.create_parent(&rtnl, None)?.netdev().log(

@@ -208,7 +208,7 @@ impl Interface {
     /// Ends its workers and its debugfs files, which hold its device.
     pub(crate) fn release(&self, rtnl: &Rtnl) {
         self.siblings.remove(rtnl, self);
-        *self.debugfs.lock() = None;
+        self.remove_debugfs_files(rtnl);
     }
 
     pub(crate) fn port(&self) -> &Port {

@@ -60,9 +60,12 @@ impl kernel::Module for Module {
         let selection = params::settle()?;
         let family = Family::new()?;
         if !family.has_kind() {
-            pr_info!(
-                "another module owns the link type ipoib, so only sysfs configures our links\n"
-            );
+            // `ib_ipoib` takes any InfiniBand link for its own when it is asked for a child of one.
+            if selection.is_empty() {
+                pr_err!("ib_ipoib is loaded: unload it first, or choose our ports with ports=\n");
+                return Err(EBUSY);
+            }
+            pr_warn!("ib_ipoib owns the link type ipoib: use only sysfs on our links, because it crashes on \"ip link add\" for them\n");
         }
         let rtnl_work = kext::new_worker!(&Queue::new(c"ipoib_rs_upkeep")?)?;
         let queue = Queue::for_reclaim(NAME)?;

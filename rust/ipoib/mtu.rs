@@ -54,16 +54,10 @@ pub(crate) fn fit_to_group(dev: &Device<Interface>, rtnl: &Rtnl, group_mtu: u32)
 ///
 /// On mlx5 a child receives into its parent's buffers, and resizing those interrupts the parent. So
 /// they only ever grow after the first join.
-pub(crate) fn fit_provider(dev: &Device<Interface>, rtnl: &Rtnl, mtu: u32) {
+pub(crate) fn fit_provider(dev: &Device<Interface>, rtnl: &Rtnl, mtu: u32) -> Result {
     let Ok(mtu @ 1..) = u16::try_from(mtu) else {
-        return;
+        return Ok(());
     };
-    for dev in [dev.parent(), Some(dev)].into_iter().flatten() {
-        if let Err(error) = dev.grow_provider_mtu(rtnl, mtu) {
-            dev.netdev().log(
-                Level::Warning,
-                format_args!("the HCA's driver cannot receive datagrams of {mtu} bytes: {error:?}"),
-            );
-        }
-    }
+    let mut devices = [dev.parent(), Some(dev)].into_iter().flatten();
+    devices.try_for_each(|dev| dev.grow_provider_mtu(rtnl, mtu))
 }

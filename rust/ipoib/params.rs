@@ -7,7 +7,7 @@ use kext::{param::Integer, parameter};
 use proto::ports::PortList;
 
 parameter!(PORTS: Text = c"", "ports", 0o444,
-    "Serve only these ports: GUIDs or device:port, between commas (default: all)");
+    "Serve only these ports: GUIDs or device:port, between commas, or all (default: all, unless ib_ipoib is loaded)");
 parameter!(pub(crate) SEND_QUEUE: Integer = 128, "send_queue_size", 0o444,
     "Sends in flight on an interface (128 to 8192)");
 parameter!(pub(crate) RECEIVE_QUEUE: Integer = 256, "recv_queue_size", 0o444,

@@ -64,6 +64,12 @@ impl Port {
         })
     }
 
+    /// The room of a child's network device, which suits either data path.
+    pub(crate) fn child_room(&self) -> Room {
+        let enhanced = self.rdma_netdev.as_ref().map(RdmaNetdev::room);
+        plain_room().max(enhanced.unwrap_or_default())
+    }
+
     /// The link address of one of its interfaces.
     pub(crate) fn link_address(&self, qpn: Qpn, gid: Gid) -> [u8; LinkAddress::LEN] {
         let address = LinkAddress {

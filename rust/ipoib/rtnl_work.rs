@@ -12,9 +12,9 @@ use crate::{
 use kernel::{prelude::*, sync::Arc};
 use kext::work::Job;
 use net::{Device, Level, Ref, Rtnl};
-use proto::address::LinkAddress;
+use proto::{address::LinkAddress, link::Partition};
 
-/// How long to wait before opening an HCA's driver again, after it has refused.
+/// How long to wait before calling an HCA's driver again, after it has refused.
 const RETRY_MS: u32 = 1_000;
 
 pub(crate) struct RtnlWork(pub(crate) Arc<Registry>);
@@ -38,16 +38,18 @@ impl Job for RtnlWork {
         for port in self.0.ports() {
             for dev in port.interfaces(&rtnl) {
                 *dev.datapath.counters().name.lock() = dev.netdev().name();
-                if let Err(error) = run_provider(&dev, &rtnl) {
-                    dev.netdev().log(
-                        Level::Warning,
-                        format_args!(
-                            "the HCA's driver cannot start its queues: {error:?}; retrying"
-                        ),
-                    );
-                    retry = Some(RETRY_MS);
+                for (what, result) in [
+                    ("start its queues", run_provider(&dev, &rtnl)),
+                    ("size its receive buffers", show_identity(&dev, &rtnl)),
+                ] {
+                    if let Err(error) = result {
+                        dev.netdev().log(
+                            Level::Warning,
+                            format_args!("the HCA's driver cannot {what}: {error:?}; retrying"),
+                        );
+                        retry = Some(RETRY_MS);
+                    }
                 }
-                show_identity(&dev, &rtnl);
                 announce_move(&dev, &rtnl);
                 follow_parent(&dev, &mut rtnl);
             }
@@ -57,15 +59,35 @@ impl Job for RtnlWork {
     }
 }
 
-/// In enhanced mode, stops and opens the HCA's driver as the control plane has stopped and started
-/// its own queues.
+/// Opens the HCA's driver, which is stopped.
+fn open_provider(dev: &Device<Interface>, rtnl: &Rtnl, partition: Partition) -> Result {
+    // mlx5 lets packets reach a child before it has made that child's counters, and crashes on
+    // them. The counters outlast a stop, so the first open is one at which nothing can arrive.
+    let shares_queues = dev.parent().is_some() && dev.datapath.provider_owns_qp();
+    if shares_queues && !dev.state.shown().has_started {
+        let nowhere = dev.port().verbs.unused_pkey_index(partition.pkey.get())?;
+        dev.open_provider(rtnl, nowhere)?;
+        dev.stop_provider(rtnl);
+        dev.state
+            .change_shown(rtnl, |shown| shown.has_started = true);
+    }
+    dev.open_provider(rtnl, partition.index)
+}
+
+/// In enhanced mode, stops and opens the HCA's driver as the control plane asks.
 pub(crate) fn run_provider(dev: &Device<Interface>, rtnl: &Rtnl) -> Result {
     let wanted = dev.state.found().start;
-    if wanted == dev.state.shown().start {
-        return Ok(());
-    }
-    dev.stop_provider(rtnl);
-    let result = wanted.map_or(Ok(()), |start| dev.open_provider(rtnl, start.pkey_index));
+    let result = match (dev.state.shown().start, wanted) {
+        (current, _) if current == wanted => return Ok(()),
+        (Some(current), Some(wanted)) if current.continues_as(wanted) => {
+            dev.set_provider_pkey(rtnl, wanted.partition.index);
+            Ok(())
+        }
+        _ => {
+            dev.stop_provider(rtnl);
+            wanted.map_or(Ok(()), |start| open_provider(dev, rtnl, start.partition))
+        }
+    };
     let running = wanted.filter(|_| result.is_ok());
     dev.state.change_shown(rtnl, |shown| shown.start = running);
     dev.control.wake();
@@ -78,18 +100,24 @@ pub(crate) fn run_provider(dev: &Device<Interface>, rtnl: &Rtnl) -> Result {
     result
 }
 
-/// Gives the stack the addresses and the MTU that the control plane found.
-pub(crate) fn show_identity(dev: &Device<Interface>, rtnl: &Rtnl) {
+/// Gives the stack the addresses and the MTU that the control plane found. If the HCA's driver cannot
+/// receive that much, the MTU is left as it was, and so carrier waits.
+pub(crate) fn show_identity(dev: &Device<Interface>, rtnl: &Rtnl) -> Result {
     let found = dev.state.found().identity;
     if found == dev.state.shown().identity {
-        return;
+        return Ok(());
     }
     let broadcast = LinkAddress::broadcast(found.pkey).to_bytes();
-    dev.set_addresses(rtnl, &dev.link_address(found.gid), &broadcast);
-    mtu::fit_provider(dev, rtnl, found.receive_mtu);
+    dev.set_addresses(rtnl, &dev.link_address(found.gid), &broadcast)?;
+    dev.state.change_shown(rtnl, |shown| {
+        shown.identity.gid = found.gid;
+        shown.identity.pkey = found.pkey;
+    });
+    mtu::fit_provider(dev, rtnl, found.receive_mtu)?;
     mtu::fit_to_group(dev, rtnl, found.group_mtu);
     dev.state.change_shown(rtnl, |shown| shown.identity = found);
     dev.control.wake();
+    Ok(())
 }
 
 /// Tells the peers if the link has come up at another LID or GID.

@@ -10,8 +10,9 @@ use net::{
     Rtnl,
 };
 use proto::{
-    address::{Gid, Guid, PKey},
+    address::{Gid, Guid, Lid, PKey},
     diagnosis::Cause,
+    link::Partition,
     rate::Rate,
     text::Mode,
 };
@@ -27,12 +28,48 @@ pub(crate) struct Identity {
     pub(crate) receive_mtu: u32,
 }
 
-/// One start of the queues in enhanced mode, for which the HCA's driver must be opened.
+/// What the HCA's driver must be open for in enhanced mode.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Start {
-    pub(crate) pkey_index: u16,
-    /// Counts the starts, so that the HCA's driver is restarted with the queues. It wraps.
-    pub(crate) serial: u32,
+    pub(crate) partition: Partition,
+    /// Counts the transmit timeouts after which it must be restarted. It wraps.
+    pub(crate) restarts: u32,
+    /// It must be told of a change of this, and stay open.
+    pub(crate) membership: Option<Membership>,
+}
+
+impl Start {
+    /// Whether an HCA's driver that is open for `self` can stay open for `other`.
+    pub(crate) fn continues_as(self, other: Self) -> bool {
+        (self.partition, self.restarts) == (other.partition, other.restarts)
+    }
+}
+
+/// What kind of member of a partition a port is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Membership {
+    Full,
+    Limited,
+}
+
+impl Membership {
+    /// What users call it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Full => "full",
+            Self::Limited => "limited",
+        }
+    }
+}
+
+/// What the last survey saw of the port. The status dump shows it without asking the HCA.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct PortStatus {
+    pub(crate) cabled: bool,
+    /// There while the port is active.
+    pub(crate) lid: Option<Lid>,
+    /// There while the port is in the interface's partition.
+    pub(crate) membership: Option<Membership>,
 }
 
 /// Which GUID goes in the link address.
@@ -75,12 +112,13 @@ pub(crate) struct Config {
 #[derive(Clone, Copy)]
 pub(crate) struct Found {
     pub(crate) identity: Identity,
+    pub(crate) port: PortStatus,
     pub(crate) rate: Rate,
     /// The active port lacked a [`GuidChoice::Proposed`], so its own GUID is in use.
     pub(crate) proposal_abandoned: bool,
     /// How often the link has come up at another LID or GID than before. It wraps.
     pub(crate) moves: u32,
-    /// There while the queues run in enhanced mode.
+    /// There while the link is up in enhanced mode and the port has its partition.
     pub(crate) start: Option<Start>,
     /// Why there is no carrier.
     pub(crate) cause: Option<Cause>,
@@ -93,6 +131,8 @@ pub(crate) struct Shown {
     pub(crate) identity: Identity,
     /// What the HCA's driver is open for. Joins and carrier wait until this is what was found.
     pub(crate) start: Option<Start>,
+    /// The HCA's driver has had the first open that a child on mlx5 needs.
+    pub(crate) has_started: bool,
     /// The moves that peers have been told of.
     pub(crate) moves: u32,
 }
@@ -112,16 +152,23 @@ impl State {
     pub(crate) fn new(config: Config, identity: Identity) -> impl PinInit<Self> {
         let found = Found {
             identity,
+            port: PortStatus::default(),
             rate: Rate::default(),
             proposal_abandoned: false,
             moves: 0,
             start: None,
             cause: Some(Cause::Down),
         };
+        let shown = Shown {
+            identity,
+            start: None,
+            has_started: false,
+            moves: 0,
+        };
         pin_init!(Self {
             config <- new_spinlock!(config),
             found <- new_spinlock!(found),
-            shown <- new_spinlock!(Shown { identity, start: None, moves: 0 }),
+            shown <- new_spinlock!(shown),
         })
     }
 

@@ -32,6 +32,14 @@ impl Placement<'_> {
         }
     }
 
+    /// The same namespace, for a virtual device.
+    pub fn without_parent(self) -> Self {
+        Self {
+            parent: core::ptr::null_mut(),
+            ..self
+        }
+    }
+
     /// The device on the bus, or null.
     pub fn parent(&self) -> *mut sys::device {
         self.parent
@@ -52,6 +60,17 @@ pub struct Room {
     pub tx_queues: u32,
     /// Its receive queues.
     pub rx_queues: u32,
+}
+
+impl Room {
+    /// The room that suffices for both.
+    pub fn max(self, other: Self) -> Self {
+        Self {
+            private: self.private.max(other.private),
+            tx_queues: self.tx_queues.max(other.tx_queues),
+            rx_queues: self.rx_queues.max(other.rx_queues),
+        }
+    }
 }
 
 /// An HCA driver's offer to be the data path of a port's IPoIB devices: a `struct rdma_netdev`.

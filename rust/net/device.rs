@@ -159,16 +159,21 @@ impl<T: Driver> Device<T> {
 
     /// Replaces its own address and its broadcast address. If either changes, the neighbour tables,
     /// upper devices and netlink listeners are told.
-    pub fn set_addresses(&self, rtnl: &Rtnl, own: &T::Address, broadcast: &T::Address) {
+    ///
+    /// A provider finds the device by the queue pair number in bytes 1 to 3 of its address, so under
+    /// one a change of those is refused.
+    pub fn set_addresses(&self, rtnl: &Rtnl, own: &T::Address, broadcast: &T::Address) -> Result {
         let raw = self.as_raw();
-        let holds = |field: *const u8, new: &T::Address| {
-            // SAFETY: Both fields have room for an address, and RTNL keeps other writers from them.
-            unsafe { read_address::<T>(field) }.is_ok_and(|old| old.as_ref() == new.as_ref())
-        };
+        // SAFETY: Both fields have room for an address, and RTNL keeps other writers from them.
+        let read = |field: *const u8| unsafe { read_address::<T>(field) };
         // SAFETY: By the invariant the device is live, and this pointer is fixed at its allocation.
-        let own_field = unsafe { (*raw).dev_addr };
-        if holds(own_field, own) && holds(project!(raw, .broadcast).cast(), broadcast) {
-            return;
+        let old = read(unsafe { (*raw).dev_addr })?;
+        if self.netdev().provider().is_some() && old.as_ref().get(1..4) != own.as_ref().get(1..4) {
+            return Err(EINVAL);
+        }
+        let old_broadcast = read(project!(raw, .broadcast).cast())?;
+        if old.as_ref() == own.as_ref() && old_broadcast.as_ref() == broadcast.as_ref() {
+            return Ok(());
         }
         let _ops_locked = self.lock_ops(rtnl);
         let locked = self.netdev().lock_addresses();
@@ -179,6 +184,7 @@ impl<T: Driver> Device<T> {
             // SAFETY: The device is registered, RTNL is held, and the event has no more to say.
             unsafe { sys::call_netdevice_notifiers(sys::NETDEV_CHANGEADDR as c_ulong, raw) };
         }
+        Ok(())
     }
 
     /// Sends a gratuitous ARP and an unsolicited neighbour advertisement for each address.

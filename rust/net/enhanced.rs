@@ -7,7 +7,7 @@
 //! it which groups to receive.
 
 use crate::{
-    netdev::{Netdev, Statistics, TrackedRef},
+    netdev::{Level, Netdev, Statistics, TrackedRef},
     skb::Skb,
     tx::Queue,
 };
@@ -33,6 +33,8 @@ pub(crate) struct Saved {
     pub(crate) merged_ethtool: sys::ethtool_ops,
     /// 1 if its `ndo_open` has succeeded, and its `ndo_stop` has not been called since.
     pub(crate) open: Word,
+    /// The receive queues that it gave the device when that was new.
+    pub(crate) first_rx_queues: u32,
     /// The last MTU that it was given, or zero.
     pub(crate) receive_mtu: Cell<u32>,
 }
@@ -46,6 +48,7 @@ impl Saved {
             ethtool: null(),
             merged_ethtool: sys::ethtool_ops::default(),
             open: Word::default(),
+            first_rx_queues: 0,
             receive_mtu: Cell::new(0),
         });
         KBox::init(this, GFP_KERNEL)
@@ -80,17 +83,17 @@ impl Drop for Running<'_> {
 }
 
 impl Running<'_> {
-    /// Sends what follows the first `skip` bytes of a packet. Returns false, and drops it, if its
-    /// head is shorter or the handle is of another HCA.
+    /// Sends what follows the link address at the start of a packet. Returns false, and drops it, if
+    /// its head is shorter than that or the handle is of another HCA.
     ///
     /// With `more` the provider may wait for the next packet before it tells the HCA of this one.
     #[inline(always)]
-    pub fn send(self, mut skb: Skb, skip: u32, (ah, qpn): (AhRef<'_>, u32), more: bool) -> bool {
+    pub fn send(self, mut skb: Skb, (ah, qpn): (AhRef<'_>, u32), more: bool) -> bool {
         // SAFETY: By the invariant of `Provider` the structure is filled in, and this stays.
         let send = unsafe { (*self.provider.rdma_netdev()).send };
         // SAFETY: By the invariant of `AhRef` the handle is live, and its device is fixed.
         let is_ours = unsafe { (*ah.as_raw()).device } == self.provider.saved.offer.port().0;
-        let Some(send) = send.filter(|_| is_ours && skb.prepare_for(self.queue, skip)) else {
+        let Some(send) = send.filter(|_| is_ours && skb.prepare_for(self.queue)) else {
             return false;
         };
         self.queue.set_more(more);
@@ -143,6 +146,12 @@ impl<'a> Provider<'a> {
     #[inline]
     pub fn is_open(self) -> bool {
         self.saved.open.get() != 0
+    }
+
+    /// Whether it has its own handler for transmit timeouts, and so needs no restart after one.
+    pub fn handles_timeouts(self) -> bool {
+        // SAFETY: By the invariant the provider has filled in the structure, and leaves this alone.
+        unsafe { (*self.rdma_netdev()).tx_timeout }.is_some()
     }
 
     /// Asks whether it can take a packet on `queue`.
@@ -228,14 +237,22 @@ impl Drop for Attachment {
     fn drop(&mut self) {
         let dev = self.dev.as_raw();
         // SAFETY: By the invariant it is a `Netdev`, which our reference keeps.
-        let Some(provider) = unsafe { Netdev::from_raw(dev) }.provider() else {
+        let netdev = unsafe { Netdev::from_raw(dev) };
+        let Some(provider) = netdev.provider() else {
             return;
         };
         let (hca, mut gid) = (provider.saved.offer.port().0, sys::ib_gid { raw: self.gid });
         // SAFETY: By the invariant of `Provider`, the structure is filled in.
-        if let Some(detach) = unsafe { (*provider.rdma_netdev()).detach_mcast } {
-            // SAFETY: The device and its HCA are live, and the GID is only read.
-            unsafe { detach(dev, hca, &mut gid, self.lid) };
+        let Some(detach) = (unsafe { (*provider.rdma_netdev()).detach_mcast }) else {
+            return;
+        };
+        // SAFETY: The device and its HCA are live, and the GID is only read.
+        if let Err(error) = to_result(unsafe { detach(dev, hca, &mut gid, self.lid) }) {
+            let group = core::net::Ipv6Addr::from(self.gid);
+            netdev.log(
+                Level::Warning,
+                format_args!("the HCA's driver cannot detach the group {group}: {error:?}"),
+            );
         }
     }
 }

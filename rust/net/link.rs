@@ -13,6 +13,7 @@ use core::marker::PhantomData;
 use kernel::{
     error::{from_result, to_result},
     prelude::*,
+    sync::rcu,
     types::Opaque,
 };
 use kext::netdev::Room;
@@ -28,8 +29,8 @@ pub trait Link: Ethtool {
     /// The kind's attributes: an array whose first entry is attribute 1. Each is a `u16`.
     type Attributes: Default + AsRef<[Option<u16>]> + AsMut<[Option<u16>]>;
 
-    /// The room to allocate a new device with. Its lower device is not known yet.
-    fn room() -> Room;
+    /// The room that a device on top of this one needs.
+    fn room_for_upper(&self) -> Room;
 
     /// Registers `unregistered` on top of `lower`.
     fn create(
@@ -130,20 +131,58 @@ impl<T: Link> Ops<T> {
         request
     }
 
+    /// The index of the lower device, if the request names one.
+    ///
+    /// # Safety
+    ///
+    /// `attributes` are those of a link request that has passed rtnetlink's policy.
+    unsafe fn lower_index(attributes: *mut *mut sys::nlattr) -> Option<c_int> {
+        // SAFETY: The array has an entry for each link attribute.
+        let link = unsafe { *attributes.wrapping_add(sys::IFLA_LINK as usize) };
+        // SAFETY: rtnetlink's policy has checked that the attribute is four bytes long.
+        (!link.is_null()).then(|| unsafe { sys::nla_get_u32(link) } as c_int)
+    }
+
+    /// The room for a device on top of ours with `index`. rtnetlink allocates a device before it
+    /// says in which namespace to look for that, so the result suits the match in each of them.
+    fn room_above(_: &Rtnl, index: c_int) -> Room {
+        let mut room = Room::default();
+        let mut namespace = core::ptr::null_mut();
+        let _namespaces = rcu::read_lock();
+        loop {
+            // SAFETY: RCU has been held since the call that gave the last namespace.
+            namespace = unsafe { sys::sys_next_net_rcu(namespace) };
+            if namespace.is_null() {
+                return room;
+            }
+            // SAFETY: RCU keeps the namespace, RTNL is held, and the kind is a C string.
+            let lower = unsafe { sys::sys_link_of_kind(namespace, index, T::KIND.as_char_ptr()) };
+            if !lower.is_null() {
+                // SAFETY: A listed device of our kind is a registered one of `T`, which RTNL keeps.
+                room = room.max(unsafe { Device::<T>::from_raw(lower) }.room_for_upper());
+            }
+        }
+    }
+
     /// Ignores the numbers of queues in the request.
     ///
     /// # Safety
     ///
     /// Only rtnetlink may call this, as the type describes.
     unsafe extern "C" fn alloc(
-        _tb: *mut *mut sys::nlattr,
+        attributes: *mut *mut sys::nlattr,
         name: *const c_char,
         origin: u8,
         _tx_queues: c_uint,
         _rx_queues: c_uint,
     ) -> *mut sys::net_device {
+        // SAFETY: rtnetlink allocates a device under RTNL.
+        let rtnl = unsafe { Rtnl::held() };
+        // SAFETY: rtnetlink has checked the attributes.
+        let index = unsafe { Self::lower_index(attributes) };
+        let room = index.map(|index| Self::room_above(rtnl, index));
         // SAFETY: rtnetlink has copied the name to a buffer of `IFNAMSIZ` bytes.
-        unsafe { allocate::<T>(name, origin, T::room()) }
+        unsafe { allocate::<T>(name, origin, room.unwrap_or_default()) }
     }
 
     /// The namespace in which the index of `IFLA_LINK` is to be looked up.
@@ -160,27 +199,18 @@ impl<T: Link> Ops<T> {
 
     /// # Safety
     ///
-    /// The arguments are those of `newlink`.
-    unsafe fn find_lower(
-        dev: *mut sys::net_device,
-        params: *mut sys::rtnl_newlink_params,
-    ) -> Result<Ref<T>, Refusal> {
+    /// The parameters are those of `newlink`.
+    unsafe fn find_lower(params: *mut sys::rtnl_newlink_params) -> Result<Ref<T>, Refusal> {
         // SAFETY: By this function's contract, rtnetlink lends the parameters.
         let attributes = unsafe { (*params).tb };
-        // SAFETY: The array has an entry for each link attribute.
-        let link = unsafe { *attributes.wrapping_add(sys::IFLA_LINK as usize) };
-        if link.is_null() {
-            return Err(Refusal(EINVAL, c"A parent link is required"));
-        }
-        // SAFETY: rtnetlink's policy has checked that the attribute is four bytes long.
-        let index = unsafe { sys::nla_get_u32(link) } as c_int;
+        // SAFETY: rtnetlink has checked the attributes.
+        let index = unsafe { Self::lower_index(attributes) };
+        let index = index.ok_or(Refusal(EINVAL, c"A parent link is required"))?;
         // SAFETY: By this function's contract, rtnetlink lends the parameters.
         let namespace = unsafe { sys::rtnl_newlink_link_net(params) };
-        // SAFETY: rtnetlink holds the namespace, and RTNL.
-        let lower = unsafe { sys::__dev_get_by_index(namespace, index) };
-        // SAFETY: `dev` is live, and RTNL keeps what the look-up found.
-        let kind = |dev: *mut sys::net_device| unsafe { (*dev).rtnl_link_ops };
-        if lower.is_null() || kind(lower) != kind(dev) {
+        // SAFETY: rtnetlink holds the namespace and RTNL, and the kind is a C string.
+        let lower = unsafe { sys::sys_link_of_kind(namespace, index, T::KIND.as_char_ptr()) };
+        if lower.is_null() {
             return Err(Refusal(ENODEV, c"The parent is not a link of this type"));
         }
         // SAFETY: A listed device of our kind is a registered one of `T`.
@@ -197,7 +227,7 @@ impl<T: Link> Ops<T> {
         // SAFETY: rtnetlink calls `newlink` under RTNL.
         let rtnl = unsafe { Rtnl::held() };
         // SAFETY: By this function's contract, these are the arguments of `newlink`.
-        let lower = unsafe { Self::find_lower(dev, params) }?;
+        let lower = unsafe { Self::find_lower(params) }?;
         // SAFETY: By this function's contract, rtnetlink lends the parameters.
         let data = unsafe { (*params).data };
         // SAFETY: rtnetlink has parsed `data` for this device.

@@ -296,7 +296,7 @@ impl<'a> Poll<'a> {
     #[inline(always)]
     pub fn packet(&mut self, room: u16, header: &[u8], payload: &[u8]) -> Option<RxSkb> {
         // SAFETY: `self` is the proof that a poll is running on this CPU.
-        unsafe { RxSkb::new(room, header, payload) }
+        unsafe { RxSkb::new(self.0.napi.get(), room, header, payload) }
     }
 
     /// Hands a packet to the stack. One that lacks the device's link header is dropped.
@@ -343,6 +343,12 @@ impl<'a> Poll<'a> {
             // SAFETY: The packet is ours to give, and we are in this instance's poll.
             unsafe { sys::napi_gro_receive(self.0.napi.get(), skb.into_raw()) };
         }
+    }
+
+    /// Has GRO pass on all that it holds, so that the next packet is joined to none of it.
+    pub fn flush_gro(&mut self) {
+        // SAFETY: GRO's state belongs to the poll.
+        unsafe { sys::napi_gro_flush(self.0.napi.get(), false) };
     }
 
     /// The sizes that GRO stays under, for IPv6 and for IPv4.

@@ -33,8 +33,8 @@ impl_flags!(
 /// The counters that `ip -s link` shows.
 pub type Statistics = sys::rtnl_link_stats64;
 
-/// A copy of a device's name.
-#[derive(Clone, Copy, Default)]
+/// A copy of a device's name, padded with zeroes.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Name([u8; 16]);
 
 impl Name {
@@ -98,7 +98,11 @@ impl Netdev {
     pub fn name(&self) -> Name {
         let name = project!(self.as_raw(), .name);
         // SAFETY: By the invariant the device is live. A rename may tear the copy, which is only bytes.
-        Name(unsafe { name.read_volatile() })
+        let mut name = unsafe { name.read_volatile() };
+        // A rename can leave the end of a longer name behind the terminator.
+        let end = name.iter_mut().skip_while(|byte| **byte != 0);
+        end.for_each(|byte| *byte = 0);
+        Name(name)
     }
 
     /// Logs a line under its name, unless the network's rate limit is spent. Says whether it did.

@@ -13,6 +13,17 @@ const FLAGS: bindings::gfp_t = bindings::__GFP_ZERO | bindings::__GFP_NOWARN;
 /// Fragments of at least this size share no cache line on any machine.
 const MIN_FRAGMENT: usize = 256;
 
+/// A host that swaps over the network must receive to free memory, so it may use the reserves. The
+/// stack gives a packet with such a page only to the sockets that serve the swap.
+#[inline]
+fn atomic_flags() -> bindings::gfp_t {
+    // SAFETY: This only tests a static key.
+    match unsafe { sys::sk_memalloc_socks() } {
+        0 => bindings::GFP_ATOMIC,
+        _ => bindings::GFP_ATOMIC | sys::SYS_GFP_MEMALLOC,
+    }
+}
+
 /// A page pool.
 ///
 /// It is tied to no NAPI instance, so pages come back only through its locked ring, and `&mut`
@@ -106,9 +117,11 @@ unsafe impl dma::Pool for Pool {
     #[inline]
     fn take(&mut self, may_sleep: bool) -> Option<Page> {
         let flags = if may_sleep {
+            // A page from the pool's cache would not reach the allocator's own check.
+            kernel::task::might_sleep();
             bindings::GFP_KERNEL
         } else {
-            bindings::GFP_ATOMIC
+            atomic_flags()
         };
         let mut offset = 0;
         let raw = NonNull::new(if self.page_size() < PAGE_SIZE {

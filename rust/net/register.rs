@@ -166,20 +166,23 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
     /// Whether it can be given to the provider of `offer`, on top of `lower` if it has that.
     ///
     /// mlx5 takes its second device for a child of the first. It looks the parent's index up in the
-    /// child's namespace, and writes to the private area of whatever it finds there. It also derives a
-    /// child's channels from its queues, and indexes them with those of the parent.
+    /// child's namespace, and writes to the private area of whatever it finds there. It also indexes a
+    /// child's channels with those of the parent, though a child gets only as many as any new device.
     pub fn suits(&self, offer: &RdmaNetdev, lower: Option<&Netdev>) -> bool {
         // SAFETY: Both devices are live, and RTNL keeps them in their namespaces.
         let namespace = |dev: *mut sys::net_device| unsafe { sys::dev_net(dev) };
-        let finds_parent = match lower {
+        let suits_parent = match lower {
             None => self.fields().ifindex == 0,
-            Some(lower) => {
-                let theirs = lower.provider().map(|it| it.saved.offer.port());
-                theirs == Some(offer.port()) && namespace(lower.as_raw()) == namespace(self.raw)
-            }
+            Some(lower) => lower.provider().is_some_and(|provider| {
+                // SAFETY: The device is live, and RTNL guards the number.
+                let rx_queues = unsafe { (*lower.as_raw()).real_num_rx_queues };
+                provider.saved.offer.port() == offer.port()
+                    && namespace(lower.as_raw()) == namespace(self.raw)
+                    && rx_queues <= provider.saved.first_rx_queues
+            }),
         };
         let (dev, room) = (self.fields(), offer.room());
-        finds_parent
+        suits_parent
             && dev.priv_len >= room.private
             && dev.num_tx_queues >= room.tx_queues
             && dev.num_rx_queues >= room.rx_queues
@@ -196,6 +199,13 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
         if !self.suits(&offer, private.driver.lower().map(Device::netdev)) {
             return Err(EINVAL);
         }
+        // hfi1 uses all the queues that it finds, even more than it can number.
+        let room = offer.room();
+        // SAFETY: The device is live and not registered, so this needs no lock. The core checks the
+        // numbers.
+        to_result(unsafe {
+            sys::netif_set_real_num_queues(self.raw, room.tx_queues, room.rx_queues)
+        })?;
         let ((hca, port), mut saved) = (offer.port(), Saved::new(offer)?);
         // mlx5 asks the HCA for the queue pair number that it finds in the address.
         let zeroes = [0u8; 32];
@@ -219,6 +229,7 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
 
         let dev = self.fields_mut();
         (saved.ops, saved.destructor) = (dev.netdev_ops, dev.priv_destructor);
+        saved.first_rx_queues = dev.real_num_rx_queues;
         // SAFETY: A provider's table is static, and the offer keeps its module.
         let theirs = unsafe { dev.ethtool_ops.as_ref() }.filter(|_| dev.ethtool_ops != ours);
         dev.ethtool_ops = match theirs {

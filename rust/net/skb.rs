@@ -122,10 +122,12 @@ impl Skb {
         self.fields().queue_mapping.into()
     }
 
-    /// Readies it for the provider of `queue`, less its first `skip` bytes. Fails if its head is
-    /// shorter, and then changes nothing.
+    /// Readies it for the provider of `queue`, less the link address that it starts with. Fails if its
+    /// head is shorter, and then changes nothing.
     #[inline]
-    pub(crate) fn prepare_for(&mut self, queue: &Queue, skip: u32) -> bool {
+    pub(crate) fn prepare_for(&mut self, queue: &Queue) -> bool {
+        // SAFETY: A queue's device is live, and the length is fixed at its allocation.
+        let skip = u32::from(unsafe { (*queue.device()).addr_len });
         if self.head().len() < skip as usize {
             return false;
         }
@@ -271,6 +273,13 @@ impl Skb {
             // SAFETY: The packet is ours, and by the invariant of `Netdev` its device is live.
             unsafe { sys::skb_tx_timestamp(self.as_raw()) };
         }
+    }
+
+    /// Whether the sender asked for a hardware transmit timestamp.
+    #[inline]
+    pub fn wants_hardware_timestamp(&self) -> bool {
+        // SAFETY: By the invariant the packet is live, and no clone changes shared data.
+        u32::from(unsafe { (*self.shared()).tx_flags }) & sys::SKBTX_HW_TSTAMP_NOBPF != 0
     }
 
     /// Keeps a number with the packet while the driver holds it.

@@ -53,6 +53,40 @@ pub struct Run {
     last: Payload,
 }
 
+/// The IPv4 IDs of the packets that have gone to GRO one by one, and perhaps some others.
+///
+/// GRO takes a packet that follows another with the same ID for a sign that the flow's ID is fixed,
+/// and gives that ID to every segment when it forwards them. It looks only at the first ID of a
+/// joined packet, so one that repeats an ID must not meet the earlier packet there.
+#[derive(Default)]
+pub struct SingleIds(u64);
+
+impl SingleIds {
+    /// The bit that stands for the ID of `packet`, or none.
+    #[inline(always)]
+    fn bit(protocol: EtherType, packet: &[u8]) -> u64 {
+        match (protocol, packet.get(5)) {
+            (EtherType::IPV4, Some(low_byte)) => 1 << (low_byte % 64),
+            _ => 0,
+        }
+    }
+
+    /// Notes a packet that goes to GRO by itself.
+    #[inline(always)]
+    pub fn add(&mut self, protocol: EtherType, packet: &[u8]) {
+        self.0 |= Self::bit(protocol, packet);
+    }
+
+    /// Returns whether GRO must be flushed before it gets `run`, and if so forgets every ID.
+    pub fn take_conflict(&mut self, run: &Run) -> bool {
+        let conflicts = self.0 & Self::bit(run.protocol, &run.ip) != 0;
+        if conflicts {
+            self.0 = 0;
+        }
+        conflicts
+    }
+}
+
 #[inline(always)]
 fn sequence(tcp: &[u8; TCP_LEN]) -> u32 {
     u32::from_be_bytes([tcp[4], tcp[5], tcp[6], tcp[7]])

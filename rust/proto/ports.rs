@@ -6,12 +6,16 @@ use crate::address::Guid;
 use crate::text;
 
 enum Item<'a> {
+    All,
     Guid(Guid),
     Named { device: &'a [u8], port: u64 },
 }
 
 impl<'a> Item<'a> {
     fn parse(item: &'a [u8]) -> Option<Self> {
+        if item.eq_ignore_ascii_case(b"all") {
+            return Some(Self::All);
+        }
         if let Some(guid) = text::guid(item) {
             return Some(Self::Guid(guid));
         }
@@ -25,7 +29,7 @@ impl<'a> Item<'a> {
     }
 }
 
-/// Port GUIDs and `device:port` pairs between commas. An empty list selects every port.
+/// Port GUIDs and `device:port` pairs between commas. An empty list selects every port, as does `all`.
 #[derive(Clone, Copy, Debug)]
 pub struct PortList<'a>(&'a [u8]);
 
@@ -43,7 +47,7 @@ impl<'a> PortList<'a> {
         self.0.split(|&byte| byte == b',').map(<[u8]>::trim_ascii)
     }
 
-    /// Whether it sets no limit.
+    /// Whether no choice has been made.
     pub fn is_empty(self) -> bool {
         self.0.is_empty()
     }
@@ -52,6 +56,7 @@ impl<'a> PortList<'a> {
     pub fn selects(self, name: &[u8], number: u32, guid: Guid) -> bool {
         self.is_empty()
             || self.items().filter_map(Item::parse).any(|item| match item {
+                Item::All => true,
                 Item::Guid(wanted) => wanted == guid,
                 Item::Named { device, port } => {
                     device.eq_ignore_ascii_case(name) && port == u64::from(number)

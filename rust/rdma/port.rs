@@ -72,6 +72,9 @@ pub struct PKeyEntry {
     pub key: u16,
 }
 
+/// The bit of a P_Key that a full member has.
+const FULL_MEMBER: u16 = 0x8000;
+
 impl Port {
     /// Its HCA.
     pub fn device(&self) -> &Device {
@@ -224,7 +227,7 @@ impl Port {
     }
 
     /// Asks the HCA for an entry of the P_Key table. `ib_core` does not check the index, so it must be
-    /// zero or one that `ib_core` has found.
+    /// within the table.
     fn query_pkey(&self, index: u16) -> Result<PKeyEntry> {
         let mut key = 0;
         // SAFETY: By the invariant, the device is live and has this port.
@@ -243,22 +246,38 @@ impl Port {
     ///
     /// The copy is renewed only by an event, and `mlx5_ib` misses those that come while it registers
     /// a device. A table that the subnet manager writes just then stays unknown for good.
-    pub fn find_cached_pkey(&self, pkey: u16) -> Option<u16> {
-        let mut index = 0;
+    pub fn find_cached_pkey(&self, pkey: u16) -> Option<PKeyEntry> {
+        let (device, port) = (self.device.as_raw(), self.number);
+        let (mut index, mut key) = (0, 0);
         // SAFETY: By the invariant, the device is live and has this port.
-        let result = unsafe {
-            sys::ib_find_cached_pkey(self.device.as_raw(), self.number, pkey, &mut index)
-        };
-        (result == 0).then_some(index)
+        to_result(unsafe { sys::ib_find_cached_pkey(device, port, pkey, &mut index) }).ok()?;
+        // SAFETY: By the invariant the device is live and has this port, and the core checks the index.
+        to_result(unsafe { sys::ib_get_cached_pkey(device, port, index.into(), &mut key) }).ok()?;
+        Some(PKeyEntry { index, key })
+    }
+
+    /// The index of an empty entry of the P_Key table, with which a queue pair receives nothing. If the
+    /// table is full, the entry is that of another partition than `pkey`. This may sleep.
+    pub fn unused_pkey_index(&self, pkey: u16) -> Result<u16> {
+        // SAFETY: By the invariant, the device is live and has this port.
+        let len = unsafe { sys::sys_pkey_table_len(self.device.as_raw(), self.number) };
+        let mut other = Err(ENOSPC);
+        // Subnet managers fill the table from its start.
+        for index in (0..len).rev() {
+            match self.query_pkey(index)?.key & !FULL_MEMBER {
+                0 => return Ok(index),
+                key if key != pkey & !FULL_MEMBER => other = other.or(Ok(index)),
+                _ => {}
+            }
+        }
+        other
     }
 
     /// The same in the HCA's own table. Each entry costs a firmware command, so the table is searched
     /// only if the copy does not lead to the key. This may sleep.
     pub fn find_pkey(&self, pkey: u16) -> Result<Option<PKeyEntry>> {
-        const FULL_MEMBER: u16 = 0x8000;
-
-        if let Some(index) = self.find_cached_pkey(pkey) {
-            let entry = self.query_pkey(index)?;
+        if let Some(cached) = self.find_cached_pkey(pkey) {
+            let entry = self.query_pkey(cached.index)?;
             if entry.key | FULL_MEMBER == pkey | FULL_MEMBER {
                 return Ok(Some(entry));
             }

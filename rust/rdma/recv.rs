@@ -30,14 +30,6 @@ pub enum Queue {
 }
 
 impl Queue {
-    /// Lets a new ring post `buffers`, which its `drop` must give to the queue.
-    fn enlist<T>(&self, buffers: T) -> Result<ManuallyDrop<T>> {
-        if let Self::PerQp(qp) = self {
-            qp.enlist()?;
-        }
-        Ok(ManuallyDrop::new(buffers))
-    }
-
     fn describe(&self) -> (&Pd, Size) {
         match self {
             Self::PerQp(qp) => (&qp.pd, qp.receive),
@@ -64,6 +56,17 @@ impl Layout {
     pub fn sges(&self) -> u32 {
         (usize::from(self.head > 0) + self.pages + usize::from(self.spill > 0)) as u32
     }
+}
+
+/// How many buffers a ring has.
+#[derive(Clone, Copy)]
+pub struct Counts {
+    /// It is not made with fewer.
+    pub least: u16,
+    /// It starts with so many if there is memory, and otherwise gets them as traffic passes.
+    pub first: u16,
+    /// Traffic can make it grow to so many.
+    pub most: u16,
 }
 
 /// All that the HCA may write.
@@ -102,6 +105,8 @@ pub struct RecvRing<P: Pool + 'static> {
     queue: Queue,
     device: *mut sys::ib_device,
     id: RingId,
+    /// It may have posted buffers, so its `drop` must give them to the queue.
+    enlisted: bool,
     /// The queue pair has failed, so a buffer posted now would only come straight back.
     flushed: bool,
 }
@@ -110,11 +115,11 @@ pub struct RecvRing<P: Pool + 'static> {
 unsafe impl<P: Pool> Send for RecvRing<P> {}
 
 impl<P: Pool> RecvRing<P> {
-    /// A ring for up to `depth` buffers, whose completions carry `tag`. It has none until
-    /// [`Self::reserve`], and posts none until [`Self::refill`].
-    pub fn new(queue: Queue, pool: P, layout: Layout, depth: u16, tag: u16) -> Result<Self> {
+    /// A ring whose completions carry `tag`. It posts no buffer until [`Self::refill`]. This may
+    /// sleep, and a failure leaves the queue as it was.
+    pub fn new(queue: Queue, pool: P, layout: Layout, counts: Counts, tag: u16) -> Result<Self> {
         let (pd, size) = queue.describe();
-        let (device, count) = (pd.device(), usize::from(depth));
+        let (device, count) = (pd.device(), usize::from(counts.most));
         let fits = layout.head <= HEAD
             && layout.spill <= MAX_SPILL
             && (1..=size.sges as usize).contains(&layout.pages)
@@ -134,7 +139,7 @@ impl<P: Pool> RecvRing<P> {
         let (id, row) = (RingId::new(tag)?, layout.sges() as usize);
         let mut sges = KVVec::with_capacity(count * row, GFP_KERNEL)?;
         let mut requests = KVVec::with_capacity(count, GFP_KERNEL)?;
-        for index in 0..depth {
+        for index in 0..counts.most {
             let mut request = sys::ib_recv_wr {
                 num_sge: row as c_int,
                 ..Default::default()
@@ -158,30 +163,43 @@ impl<P: Pool> RecvRing<P> {
         for (index, request) in requests.iter_mut().enumerate() {
             request.sg_list = sges.as_mut_ptr().wrapping_add(index * row);
         }
-        Ok(Self {
+        let mut this = Self {
             posted: KVVec::with_capacity(count, GFP_KERNEL)?,
             idle: KVVec::with_capacity(count, GFP_KERNEL)?,
             requests,
             sges,
             id,
-            buffers: queue.enlist(KBox::new(buffers, GFP_KERNEL)?)?,
+            buffers: ManuallyDrop::new(KBox::new(buffers, GFP_KERNEL)?),
             layout,
             room: layout.pages * layout.page_size,
             row,
             batch: 1,
-            reserved: 0,
+            reserved: counts.first.min(counts.most).into(),
             device: device.as_raw(),
             queue,
+            enlisted: false,
             flushed: false,
-        })
+        };
+        this.add_reserved_buffers(true);
+        if this.posted.len() < counts.least.min(counts.most).into() {
+            return Err(ENOMEM);
+        }
+        if let Queue::PerQp(qp) = &this.queue {
+            qp.enlist()?;
+        }
+        this.enlisted = true;
+        Ok(this)
     }
 
-    /// Makes at least `count` buffers, or all of them. Those for which there is no memory now are
-    /// tried again as traffic passes.
-    pub fn reserve(&mut self, count: usize, may_sleep: bool) -> Result {
+    /// Makes at least `count` buffers, or all of them, without sleeping. Those for which there is no
+    /// memory now are tried again as traffic passes.
+    pub fn reserve(&mut self, count: usize) {
         self.reserved = self.reserved.max(count).min(self.requests.len());
-        (self.posted.len()..self.reserved)
-            .try_for_each(|_| self.add_buffer(may_sleep).ok_or(ENOMEM))
+        self.add_reserved_buffers(false);
+    }
+
+    fn add_reserved_buffers(&mut self, may_sleep: bool) {
+        while self.posted.len() < self.reserved && self.add_buffer(may_sleep).is_some() {}
     }
 
     /// The most bytes that a message can have after its head, and be kept whole.
@@ -347,6 +365,8 @@ impl<P: Pool> Drop for RecvRing<P> {
         // SAFETY: This is the destructor, so the field is taken once and not used again.
         let buffers = unsafe { ManuallyDrop::take(&mut self.buffers) };
         match &self.queue {
+            // A reset would hide the queue pair from hfi1, which could then not detach its groups.
+            _ if !self.enlisted => drop(buffers),
             Queue::PerQp(qp) => qp.release(buffers),
             Queue::Shared(srq) => srq.keep(buffers),
         }

@@ -96,7 +96,48 @@ many_children()
 # The kernel dismantles them together, in the background.
 pods_del() { [[ ! -e /run/netns/$1 ]] || printf 'netns del %s\n' "$@" | ip -batch -; }
 
-add_cases child_is_made_and_then_moved child_is_made_in_place child_asks_for_eight_queues
+# locks_for_rename OLD NEW: prints how many mutexes the workers take for the rename of a link on h1.
+locks_for_rename()
+{
+	put "$TRACING/trace" ''
+	put "$TRACING/tracing_on" 1
+	ip_on h1 "link set $1 name $2"
+	wait_for test -e "/sys/kernel/debug/ipoib/$2_path"
+	# This waits for RTNL, and so for the end of that work.
+	ip_on h1 "link set lo up"
+	put "$TRACING/tracing_on" 0
+	grep -c 'kworker.*mutex_lock <-.*ipoib' "$TRACING/trace"
+}
+
+# Container plugins give every child the same name, and only one can have it in debugfs.
+same_names_cost_no_more_than_different_ones()
+{
+	local pods=(pod{1..40}) pod different same
+
+	ours_only
+	trace_function mutex_lock
+	printf 'netns add %s\n' "${pods[@]}" | ip -batch -
+	defer pods_del "${pods[@]}"
+	for pod in "${pods[@]}"; do
+		echo "link add link ib0 name $pod netns $pod type ipoib"
+	done | on h1 ip -batch -
+	ip_on h1 "link add link ib0 name first type ipoib"
+	different=$(locks_for_rename first second)
+	for pod in "${pods[@]}"; do
+		ip_on "$pod" "link set $pod name net1"
+	done
+	same=$(locks_for_rename second third)
+	ip_on h1 "link del third"
+	expect "$different > 0 && $same < 3 * $different" "locks taken"
+	for pod in "${pods[@]}"; do
+		wait_for test -e /sys/kernel/debug/ipoib/net1_path
+		ip_on "$pod" "link del net1"
+	done
+	not test -e /sys/kernel/debug/ipoib/net1_path
+}
+
+add_cases child_is_made_and_then_moved child_is_made_in_place child_asks_for_eight_queues \
+	same_names_cost_no_more_than_different_ones
 if ((FULL)) || [[ ! -e /sys/kernel/debug/kmemleak ]]; then count=100; else count=4; fi
 add_case "${count}_children_in_${count}_namespaces" many_children $count
 run_cases "$@"

@@ -117,6 +117,39 @@ loads_beside_ib_ipoib()
 	not port_has_link dual:2 ipoib_rs
 }
 
+# ib_ipoib would crash on a request for a child of one of our links.
+refuses_to_load_beside_ib_ipoib_unasked()
+{
+	ours_only
+	driver_load ib_ipoib
+	defer driver_unload ipoib_rs ib_ipoib
+	expect_error "Device or resource busy" modprobe ipoib_rs
+	logged "ib_ipoib is loaded: unload it first"
+	has_links sm dual:1 dual:2
+}
+
+sysfs_child_is_in_the_namespace_of_its_hca()
+{
+	local links
+
+	ours_only
+	load
+	rdma system set netns exclusive || skip "needs a system with one network namespace"
+	# This is refused until the namespace has gone, which takes a moment.
+	defer wait_for rdma system set netns shared
+	namespace_add pod
+	hca_add owned
+	defer hca_del owned
+	rdma dev set owned netns pod
+	links=$SYSFS/pod/class/net
+	wait_for test -e "$links/ib0"
+	put "$links/ib0/create_child" 0x8001
+	file_is "$links/ib0.8001/parent" ib0
+	not test -e /sys/class/net/ib0.8001
+	put "$links/ib0/delete_child" 0x8001
+	wait_for not test -e "$links/ib0.8001"
+}
+
 add_cases one_interface_per_port interfaces_follow_hot_plug ethernet_link_layer_is_ignored
 add_case queue_sizes_default queue_sizes 128 256
 add_case queue_sizes_round_up queue_sizes 512 128 send_queue_size=300 recv_queue_size=65
@@ -124,9 +157,11 @@ add_case queue_sizes_have_a_floor queue_sizes 128 2 send_queue_size=1 recv_queue
 add_case send_queue_size_has_a_ceiling queue_sizes 8192 2 send_queue_size=100000 recv_queue_size=2
 add_case ports_by_guid ports_selects 0x0002c90300a1b2c2 dual:2
 add_case ports_by_guid_with_colons ports_selects 0002:C903:00A1:B2C1 dual:1
+add_case ports_all ports_selects All sm dual:1 dual:2
 add_case ports_as_a_list ports_selects sm:1,00:02:c9:03:00:a1:b2:c2 sm dual:2
 add_case ports_rejects_a_bare_device ports_rejects dual dual
 add_case ports_rejects_a_bad_guid ports_rejects sm:1,0x0002c90300a1b2cg 0x0002c90300a1b2cg
 add_case ports_rejects_a_bad_port_number ports_rejects dual:x,sm:1 dual:x
-add_cases unmatched_ports_waits_for_the_hca loads_beside_ib_ipoib
+add_cases unmatched_ports_waits_for_the_hca loads_beside_ib_ipoib refuses_to_load_beside_ib_ipoib_unasked
+on_softib add_cases sysfs_child_is_in_the_namespace_of_its_hca
 run_cases "$@"

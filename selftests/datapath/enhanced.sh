@@ -161,15 +161,6 @@ flows_keep_their_order()
 	"$TRAFFIC" flows h1 h2 "${NET4}2" 100 16 30
 }
 
-stalled_provider_is_restarted()
-{
-	defer mend
-	fault_hold_sends h1 ud
-	counted h1 tx_timeouts rises h1 netdev_timeouts "$TRAFFIC" flood h1 "${NET4}255" 100 100
-	mend
-	healthy h1 h2
-}
-
 failed_open_of_the_provider_is_an_error()
 {
 	local nth failures=0
@@ -219,7 +210,7 @@ child_connects()
 	pings h1 10.1.0.3 && [[ $(on h1 ethtool -S blue) != *"tx_connected: 0"* ]]
 }
 
-# create_child makes it in the first namespace, where mlx5 would not find its parent.
+# create_child makes it in the HCA's namespace, where mlx5 would not find its parent.
 child_in_another_namespace_uses_verbs()
 {
 	link_put h1 create_child 0x8001
@@ -313,13 +304,21 @@ mlx5_spreads_received_flows()
 	done
 }
 
+# mlx5_takes_hardware_timestamps [FROM]
 mlx5_takes_hardware_timestamps()
 {
 	connectx_only
 	[[ -d /sys/class/ptp ]] || skip "needs CONFIG_PTP_1588_CLOCK"
 	expect_in "$(on h1 ethtool -T ib0)" hardware-receive
-	"$TRAFFIC" hwstamp h3 h1 "${NET4}1"
+	"$TRAFFIC" hwstamp "${1:-h3}" h1 "${NET4}1"
 	not "$TRAFFIC" hwstamp h1 h3 "${NET4}3"
+}
+
+# A connection would carry it past the queues that take timestamps.
+timestamped_packet_avoids_the_connection()
+{
+	wait_for connected_both_ways h2 h1
+	mlx5_takes_hardware_timestamps h2
 }
 
 parameter_chooses_plain_verbs()
@@ -358,9 +357,11 @@ add_case verbs_to_enhanced by_provider h1 carries h3 h1
 add_cases each_packet_is_counted_once send_is_timestamped_once
 add_case connections_run_beside_it in_connected_mode connections_run_beside_it
 add_case oversize_datagram_is_refused in_connected_mode oversize_datagram_is_refused
+add_case timestamped_packet_avoids_the_connection in_connected_mode \
+	timestamped_packet_avoids_the_connection
 add_cases packets_that_waited_outlast_a_full_queue flows_keep_their_order
 on_softib add_cases batch_rings_one_doorbell batch_that_ends_elsewhere_is_sent \
-	stalled_provider_is_restarted failed_open_of_the_provider_is_an_error
+	failed_open_of_the_provider_is_an_error
 add_cases child_has_it_too child_receives_on_every_channel
 add_cases child_in_another_namespace_uses_verbs child_says_that_it_needs_its_parent \
 	foreign_qkey_gets_a_hint child_follows_its_key_to_another_index moved_peer_is_found \

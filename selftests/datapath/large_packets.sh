@@ -79,8 +79,8 @@ merging_keeps_to_gro_max_size()
 	merged_up_to 4000 10000
 }
 
-# h2 must cut them up again and finish their checksums, for a link that has no offloads.
-merged_packets_are_forwarded()
+# Until clean-up, h2 routes from h1 to the host "far", on a link that has no offloads.
+route_through_h2()
 {
 	namespace_add far
 	on h2 ip -batch - <<-EOF
@@ -99,13 +99,72 @@ merged_packets_are_forwarded()
 		route add ::/0 via ${FAR6}1
 	EOF
 	on far ethtool -K veth0 rx off
-	on h1 ip route add "${FAR4}0/24" via "${NET4}2"
-	on h1 ip route add "$FAR6/64" via "${NET6}2"
+	on h1 ip route replace "${FAR4}0/24" via "${NET4}2"
+	on h1 ip route replace "$FAR6/64" via "${NET6}2"
+}
+
+# h2 must cut them up again and finish their checksums.
+merged_packets_are_forwarded()
+{
+	route_through_h2
 	for address in ${FAR4}2 ${FAR6}2; do
 		wait_for pings h1 "$address"
 		"$TRAFFIC" tcp h1 far "$address" "$BYTES"
 	done
 	expect_eq "$(on far nstat -as TcpInCsumErrors IpInHdrErrors)" "#kernel" "errors beyond the router"
+}
+
+# checksum WORD...: prints the Internet checksum of 16-bit words.
+checksum()
+{
+	local IFS=+
+
+	echo $((0xffff - ($* - 1) % 0xffff - 1))
+}
+
+# send_segment PORT NUMBER ID FLAGS: the TCP segment of that number, with 1000 zeroes, from h1 to far.
+send_segment()
+{
+	local ends=(0xc000 0x0201 0xc633 0x6402)
+	local ip=(0x4500 1040 "$3" "$4" 0x4006) tcp=("$1" 80 0 $(($2 * 1000)) 0 1 0x5010 500) bytes
+
+	printf -v bytes %04x "${ip[@]}" "$(checksum "${ip[@]}" "${ends[@]}")" "${ends[@]}" \
+		"${tcp[@]}" "$(checksum "${ends[@]}" 6 1020 "${tcp[@]}")" 0
+	on h1 "$HELPERS/packet" ib0 send cooked "$(link_get h2 address)" "$bytes" 1040
+}
+
+# ids_survive PORT FLAGS ID...: of a burst that h2 receives in one poll.
+ids_survive()
+{
+	local id number=0 capture
+
+	spawn_on far tcpdump -Z root -nvi veth0 -c $(($# - 2)) --immediate-mode "src port $1" \
+		>"$WORK/forwarded" 2>"$WORK/tcpdump"
+	capture=$!
+	wait_for grep -q listening "$WORK/tcpdump"
+	fault_hold_sends h1 ud
+	for id in "${@:3}"; do
+		send_segment "$1" $((++number)) "$id" "$2"
+	done
+	fault_hold_sends h1 none
+	wait_for has_exited "$capture"
+	expect_eq "$(sed -n 's/.* id \([0-9]*\),.*/\1/p' "$WORK/forwarded" | xargs)" "${*:3}" "the IDs"
+}
+
+# GRO takes two packets with one ID for a flow that never changes it.
+forwarded_segments_keep_their_ids()
+{
+	local flags
+
+	verbs_only
+	route_through_h2
+	wait_for pings h1 "${FAR4}2"
+	defer fault_clear h1
+	for flags in 0 0x4000; do
+		ids_survive $((1001 + flags)) "$flags" 5 5 6 7 8
+		ids_survive $((1002 + flags)) "$flags" 5 5 5 5 6
+		ids_survive $((1003 + flags)) "$flags" 1 5 5 6 7 8
+	done
 }
 
 # big_tcp_arrives_intact MODE FROM
@@ -131,6 +190,7 @@ big_tcp_arrives_intact()
 
 add_case segments_are_merged merged_up_to 4000 65535
 add_cases gro_off_means_no_merging merging_keeps_to_gro_max_size merged_packets_are_forwarded
+on_softib add_cases forwarded_segments_keep_their_ids
 add_case big_tcp_in_datagram_mode big_tcp_arrives_intact datagram h1
 add_case big_tcp_with_offloads big_tcp_arrives_intact datagram h3
 add_case big_tcp_in_connected_mode big_tcp_arrives_intact connected h1

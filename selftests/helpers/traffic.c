@@ -4,32 +4,23 @@
  * needs no server to start and wait for. FROM and TO are names in /run/netns.
  * Multicast, broadcast and raw frames use the interface $IFNAME, or ib0.
  */
-#include <arpa/inet.h>
-#include <err.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <linux/if_infiniband.h>
 #include <linux/if_packet.h>
 #include <linux/net_tstamp.h>
 #include <linux/pkt_sched.h>
 #include <linux/sock_diag.h>
 #include <linux/sockios.h>
-#include <net/if.h>
 #include <netinet/udp.h>
 #include <poll.h>
 #include <pthread.h>
-#include <sched.h>
 #include <signal.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <time.h>
-#include <unistd.h>
+
+#include "sockets.h"
 
 #define USAGE \
 	"usage: traffic tcp FROM TO ADDRESS BYTES        checksummed; 0: until SIGTERM\n" \
@@ -56,14 +47,6 @@
 /* A write of TCP is long enough to fill a packet of BIG TCP. */
 #define WRITE_WORDS (2 * BLOCK_WORDS)
 
-#define must(call) ({ long ret_ = (call); if (ret_ < 0) err(1, "%s", #call); ret_; })
-
-union address {
-	struct sockaddr any;
-	struct sockaddr_in v4;
-	struct sockaddr_in6 v6;
-};
-
 struct stream {
 	int fd;
 	uint64_t bytes;
@@ -75,111 +58,6 @@ static volatile sig_atomic_t stopping;
 static void stop(int signal)
 {
 	stopping = signal;
-}
-
-static unsigned long number(const char *text, unsigned long max)
-{
-	char *end;
-	unsigned long value = strtoul(text, &end, 0);
-
-	if (end == text || *end || value > max)
-		errx(2, "%s is not a number up to %lu", text, max);
-	return value;
-}
-
-/* Seconds without progress that count as a failure. */
-static int patience(void)
-{
-	return number(getenv("PATIENCE") ?: "60", 3600);
-}
-
-static size_t datagram_size(const char *text)
-{
-	return number(text, UINT16_MAX);
-}
-
-static union address parse_address(const char *text)
-{
-	union address address = {};
-
-	if (inet_pton(AF_INET, text, &address.v4.sin_addr) == 1)
-		address.any.sa_family = AF_INET;
-	else if (inet_pton(AF_INET6, text, &address.v6.sin6_addr) == 1)
-		address.any.sa_family = AF_INET6;
-	else
-		errx(2, "%s is not an IP address", text);
-	return address;
-}
-
-static bool is_multicast(const union address *address)
-{
-	if (address->any.sa_family == AF_INET)
-		return IN_MULTICAST(ntohl(address->v4.sin_addr.s_addr));
-	return IN6_IS_ADDR_MULTICAST(&address->v6.sin6_addr);
-}
-
-static int interface(void)
-{
-	const char *name = getenv("IFNAME") ?: "ib0";
-	int index = if_nametoindex(name);
-
-	if (!index)
-		err(1, "%s", name);
-	return index;
-}
-
-static void set_option(int fd, int option, int value)
-{
-	must(setsockopt(fd, SOL_SOCKET, option, &value, sizeof(value)));
-}
-
-/* Moves the caller to the namespace and makes a socket there. */
-static int socket_in(const char *namespace, int family, int type)
-{
-	struct timeval timeout = { .tv_sec = patience() };
-	char path[256];
-	int fd;
-
-	snprintf(path, sizeof(path), "/run/netns/%s", namespace);
-	must(setns(must(open(path, O_RDONLY)), CLONE_NEWNET));
-	fd = must(socket(family, type, 0));
-	must(setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof(timeout)));
-	must(setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof(timeout)));
-	return fd;
-}
-
-/* Binds to a free port, which it stores in the address. */
-static int receiver(const char *namespace, union address *address, int type)
-{
-	union address local = { .any.sa_family = address->any.sa_family };
-	int fd = socket_in(namespace, local.any.sa_family, type);
-	socklen_t length = sizeof(local);
-
-	must(bind(fd, &local.any, length));
-	must(getsockname(fd, &local.any, &length));
-	address->v4.sin_port = local.v4.sin_port;
-	if (type == SOCK_DGRAM)
-		set_option(fd, SO_RCVBUFFORCE, 16 << 20);
-	if (is_multicast(address)) {
-		struct group_req group = { .gr_interface = interface() };
-
-		memcpy(&group.gr_group, address, sizeof(*address));
-		must(setsockopt(fd, local.any.sa_family == AF_INET ? SOL_IP : SOL_IPV6,
-				MCAST_JOIN_GROUP, &group, sizeof(group)));
-	}
-	return fd;
-}
-
-static int datagram_sender(const char *namespace, const union address *address)
-{
-	int fd = socket_in(namespace, address->any.sa_family, SOCK_DGRAM);
-
-	set_option(fd, SO_BROADCAST, 1);
-	/* The driver's limits should be what holds packets back, not the socket's. */
-	set_option(fd, SO_SNDBUFFORCE, 64 << 20);
-	if (is_multicast(address))
-		set_option(fd, SO_BINDTOIFINDEX, interface());
-	return fd;
 }
 
 /* A Weyl sequence: no word repeats, so data in the wrong place shows. */
@@ -417,16 +295,21 @@ static void stamp(char **args)
 static void hardware_stamp(char **args)
 {
 	struct hwtstamp_config config = { .rx_filter = HWTSTAMP_FILTER_ALL };
-	struct ifreq request = { .ifr_data = (void *)&config };
+	struct ifreq request = {};
 	union address address = parse_address(args[2]);
 	int in = receiver(args[1], &address, SOCK_DGRAM);
+	int index = interface(), out = datagram_sender(args[0], &address);
 	struct cmsghdr control[32];
 	struct msghdr message = { .msg_control = control, .msg_controllen = sizeof(control) };
 
-	if_indextoname(interface(), request.ifr_name);
+	request.ifr_ifindex = index;
+	must(ioctl(in, SIOCGIFNAME, &request));
+	request.ifr_data = (void *)&config;
 	must(ioctl(in, SIOCSHWTSTAMP, &request));
 	set_option(in, SO_TIMESTAMPING, SOF_TIMESTAMPING_RX_HARDWARE | SOF_TIMESTAMPING_RAW_HARDWARE);
-	send_numbered(datagram_sender(args[0], &address), &address, 100, 0);
+	/* As in PTP, the sender asks for a timestamp too. */
+	set_option(out, SO_TIMESTAMPING, SOF_TIMESTAMPING_TX_HARDWARE | SOF_TIMESTAMPING_RAW_HARDWARE);
+	send_numbered(out, &address, 100, 0);
 	must(recvmsg(in, &message, 0));
 	if (!message.msg_controllen || control->cmsg_type != SCM_TIMESTAMPING)
 		errx(1, "the datagram has no timestamp");

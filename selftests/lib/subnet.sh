@@ -78,7 +78,13 @@ sm_reload()
 sa() { saquery --Ca "$(hca_device sm)" --smkey 1 --timeout 5000 "$@"; }
 
 # driver_load DRIVER [PARAMETER...]: load ib_ipoib first where a test needs both.
-driver_load() { modprobe "$@"; }
+driver_load()
+{
+	local beside=()
+
+	[[ $1 != ipoib_rs || ! -d /sys/module/ib_ipoib ]] || beside=(ports=all)
+	modprobe "$1" "${beside[@]}" "${@:2}"
+}
 
 # driver_unload DRIVER...: those that are loaded.
 driver_unload()

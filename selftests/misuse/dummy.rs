@@ -7,7 +7,7 @@ use kernel::{
     prelude::*,
     sync::atomic::{AtomicFlag, Relaxed},
 };
-use kext::netdev::Room;
+use kext::netdev::{RdmaNetdev, Room};
 use net::{
     ethtool::{Coalescing, Ethtool, Rings},
     link::Link,
@@ -15,7 +15,7 @@ use net::{
     skb::Skb,
     sysfs::{File, Sysfs},
     tx::Queue,
-    Device, Driver, Family, Features, Profile, Ref, Refusal, Rtnl, Setup, Statistics,
+    Device, Driver, FamilyRef, Features, Profile, Ref, Refusal, Rtnl, Setup, Statistics,
     UnregisteredDevice,
 };
 
@@ -26,8 +26,12 @@ pub(crate) struct Dummy {
 }
 
 impl Dummy {
-    pub(crate) fn register(family: &Family<Self>) -> Result<Ref<Self>> {
+    pub(crate) fn register(
+        family: &FamilyRef<Self>,
+        provider: Option<RdmaNetdev>,
+    ) -> Result<Ref<Self>> {
         let (rtnl, tx) = (Rtnl::lock(), KBox::new((), GFP_KERNEL)?);
+        let room = provider.as_ref().map(RdmaNetdev::room).unwrap_or_default();
         let setup = Setup {
             address: [2; 6],
             broadcast: [0xff; 6],
@@ -35,12 +39,11 @@ impl Dummy {
             min_mtu: 68,
             port: 0,
             features: Features::default(),
-            provider: None,
+            provider,
             is_vf: false,
         };
         let timed_out = AtomicFlag::new(false);
-        let unregistered =
-            UnregisteredDevice::new(&family.share(), &rtnl, c"misuse%d", None, Self::room())?;
+        let unregistered = UnregisteredDevice::new(family, &rtnl, c"misuse%d", None, room)?;
         let dev = unregistered.register(setup, Ok(Self { timed_out }))?;
         dev.tx().lock(0).ok_or(EIO)?.replace(Some(tx));
         Ok(dev)
@@ -139,7 +142,7 @@ impl Link for Dummy {
     const KIND: &'static CStr = c"net_misuse";
     type Attributes = [Option<u16>; 0];
 
-    fn room() -> Room {
+    fn room_for_upper(&self) -> Room {
         Room::default()
     }
 

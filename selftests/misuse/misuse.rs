@@ -7,6 +7,7 @@
 #![forbid(unsafe_code)]
 
 mod dummy;
+mod provider;
 
 use dummy::Dummy;
 use kernel::{
@@ -58,12 +59,13 @@ struct Module;
 impl kernel::Module for Module {
     fn init(_: &'static ThisModule) -> Result<Self> {
         let family = Family::new()?;
-        let dev = Dummy::register(&family)?;
+        let dev = Dummy::register(&family.share(), None)?;
         let result = match CASE.get() {
             b"watchdog_fires_though_the_queue_is_stopped_again" => {
                 watchdog_fires_though_the_queue_is_stopped_again(&dev)
             }
             b"excess_completions_are_ignored" => excess_completions_are_ignored(&dev),
+            b"queue_pair_number_stays_under_a_provider" => provider::change_address(&family),
             b"mtu_is_refused_after_unregistration" => {
                 let mut rtnl = Rtnl::lock();
                 Device::unregister(&mut rtnl, [&*dev]);

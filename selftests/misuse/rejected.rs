@@ -10,6 +10,7 @@
 use kernel::prelude::*;
 use kext::{netdev::AhRef, rcu::Table};
 use net::{
+    enhanced::Running,
     napi::{Napi, Poll},
     pool::{Page, Pool},
     skb::{Arrival, Skb},
@@ -69,6 +70,10 @@ fn sending_with_a_handle_that_is_no_longer_held(hold: &mut Hold) -> Option<AhRef
     let ah = hold.get();
     hold.set(None); // E0502
     ah
+}
+
+fn cutting_into_the_headers_for_a_provider(running: Running<'_>, skb: Skb, ah: AhRef<'_>) {
+    running.send(skb, 100, (ah, 2), false); // E0061
 }
 
 fn keeping_a_completion_across_polls(poller: &mut Poller) {

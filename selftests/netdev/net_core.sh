@@ -165,6 +165,13 @@ misuse()
 	rmmod net_misuse
 }
 
+queue_pair_number_stays_under_a_provider()
+{
+	hca_add offering enhanced=1
+	defer hca_del offering
+	misuse queue_pair_number_stays_under_a_provider
+}
+
 add_cases new_guid_is_announced_for_parent_and_child new_broadcast_address_is_announced
 add_case new_datagram_link_has_its_mtu new_link_has_mtu 1500
 add_case new_connected_link_has_its_mtu new_link_has_mtu 9000 mode connected
@@ -175,4 +182,5 @@ for name in watchdog_fires_though_the_queue_is_stopped_again mtu_is_refused_afte
 	excess_completions_are_ignored; do
 	add_case $name misuse $name
 done
+on_softib add_cases queue_pair_number_stays_under_a_provider
 run_cases "$@"

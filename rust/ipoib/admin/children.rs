@@ -1,43 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Children made through sysfs, the room that all children get, and how they follow their parent.
+//! Children made through sysfs, and how all children follow their parent.
 
-use crate::{
-    interface::{ChildState, Interface, Origin},
-    port,
-};
+use crate::interface::{ChildState, Interface, Origin};
 use core::fmt::Write;
-use kernel::{
-    prelude::*,
-    str::Formatter,
-    sync::atomic::{Atomic, Relaxed},
-};
-use kext::netdev::Room;
+use kernel::{prelude::*, str::Formatter};
 use net::{Device, Ref, Rtnl, UnregisteredDevice};
 use proto::address::PKey;
-
-/// The largest private area, and the most transmit and receive queues, that any HCA's own data path
-/// has asked for. rtnetlink allocates a child before it says who the parent is.
-static LARGEST: [Atomic<u32>; 3] = [const { Atomic::new(0) }; 3];
-
-/// Lets later children use an HCA's own data path that needs `room`.
-pub(crate) fn make_room_for(_: &Rtnl, room: Room) {
-    let needs = [room.private, room.tx_queues, room.rx_queues];
-    for (largest, needed) in LARGEST.iter().zip(needs) {
-        largest.store(largest.load(Relaxed).max(needed), Relaxed);
-    }
-}
-
-/// The room that suits a child of any port.
-pub(super) fn room() -> Room {
-    let [private, tx_queues, rx_queues] = LARGEST.each_ref().map(|largest| largest.load(Relaxed));
-    let plain = port::plain_room();
-    Room {
-        private,
-        tx_queues: tx_queues.max(plain.tx_queues),
-        rx_queues: rx_queues.max(plain.rx_queues),
-    }
-}
 
 /// An interface has gone up or down.
 pub(crate) fn link_changed(dev: &Device<Interface>, rtnl: &Rtnl, up: bool) {
@@ -98,8 +67,11 @@ pub(super) fn create(parent: &Device<Interface>, rtnl: &Rtnl, text: &[u8]) -> Re
     )?;
     let name = CStr::from_bytes_until_nul(&name).map_err(|_| EINVAL)?;
 
-    let unregistered =
-        UnregisteredDevice::new(&parent.siblings().registry.family, rtnl, name, None, room())?;
+    // It belongs to whoever owns the HCA, even if they have lent the parent to another namespace.
+    let place = parent.port().verbs.device().placement().without_parent();
+    let family = &parent.siblings().registry.family;
+    let room = parent.port().child_room();
+    let unregistered = UnregisteredDevice::new(family, rtnl, name, Some(&place), room)?;
     let origin = Origin::Sysfs(parent.hold());
     Interface::create(
         parent.siblings(),

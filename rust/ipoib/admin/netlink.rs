@@ -2,7 +2,7 @@
 
 //! `ip link add ... type ipoib` and `ip link set ... type ipoib`.
 
-use super::{children, mode, set_umcast};
+use super::{mode, set_umcast};
 use crate::{
     interface::{Interface, Origin},
     mtu,
@@ -45,8 +45,8 @@ impl Link for Interface {
     const KIND: &'static CStr = c"ipoib";
     type Attributes = Request;
 
-    fn room() -> Room {
-        children::room()
+    fn room_for_upper(&self) -> Room {
+        self.port().child_room()
     }
 
     fn create(

@@ -9,6 +9,7 @@ use crate::{
     },
     counters,
     interface::Interface,
+    state::Membership,
 };
 use kernel::prelude::*;
 use net::{
@@ -18,10 +19,7 @@ use net::{
     },
     Device, Name,
 };
-use proto::{
-    address::PKey,
-    status::{self, Field, Record},
-};
+use proto::status::{self, Field, Record};
 
 /// One interface's share of a dump.
 struct Dump<'a> {
@@ -61,16 +59,6 @@ impl Dump<'_> {
 
 const LINK: Position = [Section::Link as u64, 0, 0, 0];
 
-/// What kind of member of a partition the port is, if any.
-fn membership(dev: &Interface, pkey: PKey) -> Option<&'static str> {
-    let entry = dev.port().verbs.find_pkey(pkey.get()).ok()??;
-    Some(if entry.key == pkey.get() {
-        "full"
-    } else {
-        "limited"
-    })
-}
-
 fn link(dump: &mut Dump<'_>, dev: &Device<Interface>) -> Result {
     let (found, port) = (dev.state.found(), &dev.port().verbs);
     let (identity, cause) = (dev.state.shown().identity, found.cause);
@@ -79,10 +67,8 @@ fn link(dump: &mut Dump<'_>, dev: &Device<Interface>) -> Result {
         .map_err(|_| EINVAL)?
         .to_bytes()
         .escape_ascii();
-    let state = port.state().ok();
-    let rate = state
-        .is_some_and(|state| state.cabled)
-        .then_some(found.rate);
+    let rate = found.port.cabled.then_some(found.rate);
+    let membership = found.port.membership.map(Membership::name);
     dump.add(
         LINK,
         Record::Link,
@@ -97,10 +83,7 @@ fn link(dump: &mut Dump<'_>, dev: &Device<Interface>) -> Result {
             (Field::Guid, Text(&identity.gid.guid())),
             (Field::Gid, Text(&identity.gid)),
             (Field::Qpn, Number(dev.datapath.qpn().get().into())),
-            (
-                Field::Lid,
-                number(state.filter(|state| state.active).map(|state| state.lid)),
-            ),
+            (Field::Lid, number(found.port.lid.map(|lid| lid.0))),
             (Field::Rate, text(&rate)),
             (Field::Mbps, number(rate.and_then(|rate| rate.mbps()))),
             (Field::Mode, Text(&dev.state.config().mode.name())),
@@ -112,7 +95,7 @@ fn link(dump: &mut Dump<'_>, dev: &Device<Interface>) -> Result {
             ),
             (Field::Reason, text(&cause)),
             (Field::DataPath, Text(&dev.datapath.name())),
-            (Field::Membership, text(&membership(dev, identity.pkey))),
+            (Field::Membership, text(&membership)),
             (
                 Field::GroupMtu,
                 number(cause.is_none().then_some(identity.group_mtu)),
@@ -149,7 +132,6 @@ impl Status for Interface {
         if last < LINK && dump.wants(Record::Peer) {
             dev.datapath.with(dev.tx()).collect_tallies();
         }
-        // This record costs a query of the HCA.
         if last < LINK && dump.wants(Record::Link) {
             link(dump, dev)?;
         }

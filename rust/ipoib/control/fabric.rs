@@ -3,8 +3,8 @@
 //! What an interface knows of the fabric: all that is bound to its LID and GID.
 
 use super::{
-    channels::Channels, groups::Groups, moves::MoveDetector, pass::Pass, paths::Paths, peers::Peers,
-    queues::Queues,
+    channels::Channels, groups::Groups, moves::MoveDetector, pass::Pass, paths::Paths,
+    peers::Peers, queues::Queues,
 };
 use crate::{
     counters::Counter,

@@ -11,7 +11,7 @@ use crate::{
     datapath::Fault,
     params,
     port::MAX_CHANNELS,
-    state::{GuidChoice, Start},
+    state::{GuidChoice, Membership, PortStatus, Start},
 };
 use kernel::prelude::*;
 use net::{napi::Napi, Level};
@@ -31,8 +31,8 @@ pub(super) struct LinkControl {
     queues: Option<Queues>,
     /// There while the link is up.
     channels: Option<Channels>,
-    /// How often the queues have been started. It wraps.
-    starts: u32,
+    /// How often the HCA's driver has been restarted after a transmit timeout. It wraps.
+    provider_restarts: u32,
     survey_at: Option<Time>,
     restart_at: Time,
     tick_at: Time,
@@ -55,7 +55,7 @@ impl LinkControl {
             fabric: None,
             queues: None,
             channels: None,
-            starts: 0,
+            provider_restarts: 0,
             survey_at: None,
             restart_at: Time(0),
             tick_at: Time(0),
@@ -81,6 +81,10 @@ impl LinkControl {
         }
         if let Some(queues) = self.queues.take_if(|_| actions.stop) {
             queues.stop(pass);
+        }
+        // The HCA's driver stays open while our own queues restart, since hfi1 cannot safely be
+        // stopped with packets in flight.
+        if matches!(event, Event::Close | Event::Surveyed(None, _)) {
             pass.publish(|found| found.start = None);
         }
         if let Some(partition) = actions.start {
@@ -93,10 +97,12 @@ impl LinkControl {
                     return Err(error);
                 }
             }
-            self.starts = self.starts.wrapping_add(1);
+        }
+        if let Some(partition) = self.link.partition() {
             let start = pass.datapath.is_enhanced().then_some(Start {
-                pkey_index: partition.index,
-                serial: self.starts,
+                partition,
+                restarts: self.provider_restarts,
+                membership: pass.found.port.membership,
             });
             pass.publish(|found| found.start = start);
         }
@@ -185,12 +191,22 @@ impl LinkControl {
             (found.identity.gid, found.identity.pkey, found.rate) = (gid, pkey, rate)
         });
 
-        let index = match state.active {
+        let entry = match state.active {
             _ if !pkey.is_valid() => None,
-            true => port.find_pkey(pkey.get())?.map(|entry| entry.index),
+            true => port.find_pkey(pkey.get())?,
             // Such a port is polled, which must not search the HCA's table each time.
             false => port.find_cached_pkey(pkey.get()),
         };
+        let status = PortStatus {
+            cabled: state.cabled,
+            lid: state.active.then_some(Lid(state.lid)),
+            membership: entry.map(|entry| match entry.key == pkey.get() {
+                true => Membership::Full,
+                false => Membership::Limited,
+            }),
+        };
+        pass.publish(|found| found.port = status);
+        let index = entry.map(|entry| entry.index);
         let endpoint = Endpoint {
             lid: Lid(state.lid),
             gid,
@@ -228,8 +244,17 @@ impl LinkControl {
         let Some(queues) = &mut self.queues else {
             return;
         };
-        let why = if faults.contains(Fault::TxTimeout) || queues.stalled(pass) {
+        let mut timed_out = faults.contains(Fault::TxTimeout) || queues.stalled(pass);
+        if timed_out {
             pass.counters.bump(Counter::TxTimeouts);
+            // hfi1 has been told, and carries on by itself when its link has credits again.
+            timed_out = !pass
+                .netdev
+                .provider()
+                .is_some_and(|it| it.handles_timeouts());
+        }
+        let why = if timed_out {
+            self.provider_restarts = self.provider_restarts.wrapping_add(1);
             "the HCA is not completing sends"
         } else if faults.contains(Fault::PostRefused) {
             "the HCA refused a work request"

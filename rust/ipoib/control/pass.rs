@@ -71,9 +71,7 @@ impl<'a> Pass<'a> {
     /// Whether the parent receives for this interface, as on mlx5, and does not run.
     pub(super) fn needs_parent(&self) -> bool {
         let is_stopped = |parent: &Netdev| parent.provider().is_some_and(|it| !it.is_open());
-        self.datapath.is_enhanced()
-            && self.parent().is_some_and(is_stopped)
-            && self.datapath.max_rings().is_none()
+        self.parent().is_some_and(is_stopped) && self.datapath.provider_owns_qp()
     }
 
     /// Takes the changes, and then the configuration that they may be about.

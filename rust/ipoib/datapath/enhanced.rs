@@ -6,7 +6,7 @@
 //! and has no call that only rings it. But the stack's next packet may be parked, dropped or sent on
 //! a connection. So a datagram that comes with `more` is held back until the next one's way is known.
 
-use super::{segment::WIRE_START, tx::Outcome, DataPath, Handle};
+use super::{tx::Outcome, DataPath, Handle};
 use crate::counters::Counter;
 use kernel::{
     prelude::*,
@@ -65,9 +65,7 @@ impl EnhancedSender {
         let more = more && self.batched + 1 < most;
         self.batched = if more { self.batched + 1 } else { 0 };
         let sent = match (running, self.held.take(), self.held_ah.get()) {
-            (Some(running), Some((skb, qpn)), Some(ah)) => {
-                running.send(skb, WIRE_START, (ah, qpn), more)
-            }
+            (Some(running), Some((skb, qpn)), Some(ah)) => running.send(skb, (ah, qpn), more),
             _ => false,
         };
         if !sent {
@@ -103,7 +101,7 @@ impl EnhancedSender {
             return Ok(Outcome::Taken);
         }
         self.batched = 0;
-        let sent = running.send(skb, WIRE_START, (to.ah.lend(), to.qpn), false);
+        let sent = running.send(skb, (to.ah.lend(), to.qpn), false);
         sent.then_some(Outcome::Taken).ok_or(Counter::TxFailed)
     }
 

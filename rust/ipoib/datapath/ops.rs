@@ -28,7 +28,7 @@ use rdma::{
     ah::{Ah, Handles},
     cq::{Cq, Poller},
     qp::{self, Qp, Srq},
-    recv::{Queue, RecvRing},
+    recv::{Counts, Queue, RecvRing},
     Pd,
 };
 
@@ -223,19 +223,19 @@ impl Handle<'_> {
     }
 
     fn add_datagram_ring(self, qp: Arc<Qp>, mtu: u32, depth: u32) -> Result {
-        let (layout, sizes) = (
-            self.port.datagram_layout(mtu),
-            (rx::FEWEST_DATAGRAMS, depth),
-        );
-        let mut ring = rx::ring(
+        let counts = Counts {
+            least: rx::FEWEST_DATAGRAMS,
+            first: depth.try_into()?,
+            most: depth.try_into()?,
+        };
+        let layout = self.port.datagram_layout(mtu);
+        let ring = rx::ring(
             self.path,
             Queue::PerQp(qp),
             layout,
-            sizes,
+            counts,
             tag::DATAGRAM_RECEIVE,
         )?;
-        // A ring that is short of memory now gets the rest later.
-        let _ = ring.reserve(depth as usize, true);
         // Datagrams may be arriving already, so the poll must know of the ring before it is posted.
         let mut ring = Some(ring);
         let post = |receiver: &mut DatagramReceiver| {
@@ -246,9 +246,14 @@ impl Handle<'_> {
     }
 
     /// Posts a ring for connections, before any can send to it.
-    fn connected_ring(self, queue: Queue, sizes: (usize, u32)) -> Result<RecvRing<Pool>> {
+    fn connected_ring(self, queue: Queue, first: u32, most: u32) -> Result<RecvRing<Pool>> {
+        let counts = Counts {
+            least: first.try_into()?,
+            first: first.try_into()?,
+            most: most.try_into()?,
+        };
         let layout = self.port.connected_layout();
-        let mut ring = rx::ring(self.path, queue, layout, sizes, tag::CONNECTED_RECEIVE)?;
+        let mut ring = rx::ring(self.path, queue, layout, counts, tag::CONNECTED_RECEIVE)?;
         ring.refill()?;
         Ok(ring)
     }
@@ -463,8 +468,8 @@ impl Handle<'_> {
     /// Gives buffers to the queue that a channel's incoming connections share. Traffic adds more, up
     /// to `depth`.
     pub(crate) fn fill_shared_queue(self, channel: usize, srq: &Arc<Srq>, depth: u32) -> Result {
-        let sizes = (rx::FIRST_SHARED, depth);
-        let mut ring = Some(self.connected_ring(Queue::Shared(srq.clone()), sizes)?);
+        let queue = Queue::Shared(srq.clone());
+        let mut ring = Some(self.connected_ring(queue, rx::FIRST_SHARED.into(), depth)?);
         self.rx(channel, |rx| rx.connected.shared = ring.take());
         Ok(())
     }
@@ -476,7 +481,7 @@ impl Handle<'_> {
         qp: &Arc<Qp>,
         own_depth: Option<u32>,
     ) -> Result {
-        let own = |depth| self.connected_ring(Queue::PerQp(qp.clone()), (depth as usize, depth));
+        let own = |depth| self.connected_ring(Queue::PerQp(qp.clone()), depth, depth);
         let connection = RxConnection {
             ring: own_depth.map(own).transpose()?,
             events: RxConnectionEvents::default(),

@@ -97,6 +97,12 @@ impl DataPath {
         Some(self.qps.lock().first()?.max_rings)
     }
 
+    /// Whether the HCA's driver has taken the queue pair in the link address for itself, as mlx5 does.
+    /// A child then receives on the queues of its parent.
+    pub(crate) fn provider_owns_qp(&self) -> bool {
+        self.qps.lock().is_empty()
+    }
+
     /// Sets how many channels there are, while the queues are stopped. A failure changes nothing.
     pub(crate) fn set_channel_count(&self, count: usize) -> Result {
         let mut qps = self.qps.lock();

@@ -19,7 +19,7 @@ use net::{
 use proto::{address::Gid, link::Endpoint};
 use rdma::{
     cq::{Completion, Poller, QpId, Status},
-    recv::{Layout, Queue, RecvRing},
+    recv::{Counts, Layout, Queue, RecvRing},
 };
 
 /// The most rounds of one poll. Send completions use no budget, so this bounds them.
@@ -28,23 +28,21 @@ const ROUNDS: usize = 8;
 const SPARE_BYTES: u32 = 4 << 20;
 /// The buffers that a shared receive queue starts with: 2 MiB. A sender that finds it empty waits and
 /// tries again, so nothing is lost while it grows.
-pub(super) const FIRST_SHARED: usize = 32;
+pub(super) const FIRST_SHARED: u16 = 32;
 /// The fewest buffers with which datagrams are received while memory is short.
-pub(super) const FEWEST_DATAGRAMS: usize = 16;
+pub(super) const FEWEST_DATAGRAMS: u16 = 16;
 
-/// A ring with a page pool of its own and `first` buffers, which are not posted yet.
+/// A ring with a page pool of its own, whose buffers are not posted yet.
 pub(super) fn ring(
     path: &DataPath,
     queue: Queue,
     layout: Layout,
-    (first, depth): (usize, u32),
+    counts: Counts,
     tag: u16,
 ) -> Result<RecvRing<Pool>> {
     let target = path.port.verbs.device().dma_target();
     let pool = Pool::new(target, layout.page_size, SPARE_BYTES)?;
-    let mut ring = RecvRing::new(queue, pool, layout, depth.try_into()?, tag)?;
-    ring.reserve(first, true)?;
-    Ok(ring)
+    RecvRing::new(queue, pool, layout, counts, tag)
 }
 
 /// Who we are on the fabric.
@@ -211,8 +209,8 @@ impl Connected {
     /// So the shared queue has a buffer for each connection, besides those that traffic asks for.
     pub(super) fn fit_shared_queue(&mut self) {
         if let Some(shared) = &mut self.shared {
+            shared.reserve(usize::from(FIRST_SHARED) + self.connections.iter().count());
             // What fails here is tried again by later polls.
-            let _ = shared.reserve(FIRST_SHARED + self.connections.iter().count(), false);
             let _ = shared.refill();
         }
     }

@@ -189,6 +189,13 @@ impl Packet {
         longest.saturating_sub(LINK_HEADER_LEN as u32)
     }
 
+    /// Whether it goes as datagrams of up to `mtu` even in connected mode. Only those get hardware
+    /// timestamps, at either end, and PTP needs them.
+    #[inline]
+    pub(super) fn avoids_connections(&self, mtu: u32) -> bool {
+        self.skb.wants_hardware_timestamp() && self.needs() <= mtu
+    }
+
     /// How many packets it makes on the wire.
     #[inline]
     pub(super) fn segments(&self) -> u32 {

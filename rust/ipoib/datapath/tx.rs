@@ -60,12 +60,21 @@ pub(super) enum Datagrams {
 
 /// Where a packet goes, and whether a connection may carry it.
 #[inline(always)]
-fn classify(path: &DataPath, header: &LinkHeader, pkey: PKey) -> (Destination, bool) {
+fn classify(
+    path: &DataPath,
+    header: &LinkHeader,
+    packet: &Packet,
+    broadcast: &BroadcastParams,
+) -> (Destination, bool) {
     let to = header.to.destination;
     if to.gid.is_multicast() {
-        return (Destination::group(to.gid.in_partition(pkey)), false);
+        let group = to.gid.in_partition(broadcast.pkey);
+        return (Destination::group(group), false);
     }
-    (to, path.is_connected_mode() && header.suits_connection())
+    let connectable = path.is_connected_mode()
+        && header.suits_connection()
+        && !packet.avoids_connections(broadcast.mtu);
+    (to, connectable)
 }
 
 /// The channel on whose connection this queue has left requests that are not posted yet.
@@ -161,7 +170,7 @@ impl Tx {
     ) -> Option<Skb> {
         if let Some((running, ah, qpn)) = self.shortcut(path, queue, &skb, more) {
             enhanced::timestamp(path, queue, &mut skb);
-            if !running.send(skb, WIRE_START, (ah.lend(), qpn), false) {
+            if !running.send(skb, (ah.lend(), qpn), false) {
                 path.counters.bump(Counter::TxFailed);
             }
             return None;
@@ -301,11 +310,9 @@ impl Tx {
     ) -> Result<Outcome, Counter> {
         let broadcast = self.broadcast.ok_or(Counter::TxLinkDown)?;
         let header = LinkHeader::parse(skb.head().first_chunk().ok_or(Counter::TxMalformed)?);
-        let to = classify(path, &header, broadcast.pkey);
-        match self
-            .routes
-            .consult(path, to, Packet::new(skb)?, broadcast.mtu)?
-        {
+        let packet = Packet::new(skb)?;
+        let to = classify(path, &header, &packet, &broadcast);
+        match self.routes.consult(path, to, packet, broadcast.mtu)? {
             Verdict::Pass(packet, view) => self.route(path, queue, packet.skb, more, view),
             Verdict::Parked => Ok(Outcome::Taken),
             Verdict::Behind(mut older, packet) => {
@@ -348,11 +355,11 @@ impl Tx {
         skb.gather(LINK_HEADER_LEN as u32);
         let header = LinkHeader::parse(skb.head().first_chunk().ok_or(Counter::TxMalformed)?);
         header.protocol.carriage().ok_or(Counter::TxUnknownType)?;
-        let (key, connectable) = classify(path, &header, broadcast.pkey);
+        let packet = Packet::new(skb)?;
+        let (key, connectable) = classify(path, &header, &packet, broadcast);
         let routes = &*self.routes;
         let found = routes.find(queue.reading(), &mut self.last_bucket, &key);
 
-        let packet = Packet::new(skb)?;
         let fits = packet.needs() <= broadcast.mtu;
         if !connectable && !fits {
             return Err(routes.refuse(path, packet, Oversize::Always(broadcast.mtu)));

@@ -9,6 +9,7 @@ use kernel::{
     debugfs::{Dir, File},
     fmt,
     prelude::*,
+    rbtree::RBTreeNode,
     str::Formatter,
 };
 use net::{Device, Name, Ref, Rtnl};
@@ -54,26 +55,40 @@ impl Files {
     }
 }
 
+impl Interface {
+    /// Removes its files, so that another interface can have their name.
+    pub(super) fn remove_debugfs_files(&self, _: &Rtnl) {
+        let files = self.debugfs.lock().take();
+        if let Some(files) = files {
+            let registry = &self.siblings.registry;
+            registry.debugfs_names.lock().remove(&files.name);
+            registry.rtnl_work.wake();
+        }
+    }
+}
+
 impl Registry {
     /// Gives each interface debugfs files under its name, unless one in another namespace has it.
     pub(crate) fn name_debugfs_files(&self, rtnl: &Rtnl) {
         for dev in self.interfaces(rtnl) {
-            dev.debugfs
-                .lock()
-                .take_if(|files| files.name.as_bytes() != dev.netdev().name().as_bytes());
-        }
-        for dev in self
-            .interfaces(rtnl)
-            .filter(|dev| dev.debugfs.lock().is_none())
-        {
-            let name = dev.netdev().name();
-            let has_name = |other: Ref<Interface>| {
-                other.netdev().name().as_bytes() == name.as_bytes()
-                    && other.debugfs.lock().is_some()
-            };
-            if !self.interfaces(rtnl).any(has_name) {
-                *dev.debugfs.lock() = Files::new(&self.debugfs, &dev).ok();
+            let name = dev.debugfs.lock().as_ref().map(|files| files.name);
+            if name != Some(dev.netdev().name()) {
+                dev.remove_debugfs_files(rtnl);
             }
         }
+        for dev in self.interfaces(rtnl) {
+            // Without memory, the next run tries again.
+            let _ = self.add_debugfs_files(&dev, rtnl);
+        }
+    }
+
+    fn add_debugfs_files(&self, dev: &Device<Interface>, _: &Rtnl) -> Result {
+        let name = dev.netdev().name();
+        if self.debugfs_names.lock().get(&name).is_none() {
+            let node = RBTreeNode::new(name, (), GFP_KERNEL)?;
+            *dev.debugfs.lock() = Some(Files::new(&self.debugfs, dev)?);
+            self.debugfs_names.lock().insert(node);
+        }
+        Ok(())
     }
 }

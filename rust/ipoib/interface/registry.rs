@@ -8,13 +8,14 @@ use kernel::{
     debugfs::Dir,
     new_mutex,
     prelude::*,
+    rbtree::RBTree,
     sync::{Arc, Mutex},
 };
 use kext::{
     sync::Waker,
     work::{Queue, Worker},
 };
-use net::{upper::AnyDevice, Device, FamilyRef, Ref, Rtnl};
+use net::{upper::AnyDevice, Device, FamilyRef, Name, Ref, Rtnl};
 use proto::address::{Gid, PKey};
 use rdma::client::Query;
 
@@ -31,6 +32,9 @@ pub(crate) struct Registry {
     pub(super) queue: Arc<Queue>,
     pub(crate) rtnl_work: Waker,
     pub(super) debugfs: Dir,
+    /// The names that have files there. Changed under RTNL.
+    #[pin]
+    pub(super) debugfs_names: Mutex<RBTree<Name, ()>>,
     pub(crate) family: FamilyRef<Interface>,
 }
 
@@ -46,6 +50,7 @@ impl Registry {
             queue,
             rtnl_work,
             debugfs,
+            debugfs_names <- new_mutex!(RBTree::new()),
             family,
         });
         Arc::pin_init(this, GFP_KERNEL)

@@ -7,6 +7,20 @@ use crate::rtnl::Rtnl;
 use kernel::{error::to_result, prelude::*, ptr::project};
 
 impl<T: Driver> Device<T> {
+    /// Tells the provider where its partition is in the P_Key table. hfi1 copies the entry, so it must
+    /// be told again when that changes, which needs no stop.
+    pub fn set_provider_pkey(&self, rtnl: &Rtnl, index: u16) {
+        let Some(provider) = self.netdev().provider() else {
+            return;
+        };
+        let _locked = self.lock_ops(rtnl);
+        // SAFETY: By the invariant of `Provider`, the structure is filled in.
+        if let Some(set_id) = unsafe { (*provider.rdma_netdev()).set_id } {
+            // SAFETY: The device is the provider's, and the HCA checks the index.
+            unsafe { set_id(self.as_raw(), index.into()) };
+        }
+    }
+
     /// Starts the provider's queues in a partition. The device must be up, or in [`Driver::open`].
     pub fn open_provider(&self, rtnl: &Rtnl, pkey_index: u16) -> Result {
         let (provider, raw) = (self.netdev().provider().ok_or(EOPNOTSUPP)?, self.as_raw());
@@ -14,11 +28,7 @@ impl<T: Driver> Device<T> {
             return Err(EINVAL);
         }
         let _locked = self.lock_ops(rtnl);
-        // SAFETY: By the invariant of `Provider`, the structure is filled in.
-        if let Some(set_id) = unsafe { (*provider.rdma_netdev()).set_id } {
-            // SAFETY: The device is the provider's, and the HCA checks the index.
-            unsafe { set_id(raw, pkey_index.into()) };
-        }
+        self.set_provider_pkey(rtnl, pkey_index);
         if let Some(open) = provider.ops().ndo_open {
             // SAFETY: We hold the locks of `ndo_open`, and the provider is not open.
             to_result(unsafe { open(raw) })?;
@@ -33,6 +43,9 @@ impl<T: Driver> Device<T> {
     }
 
     /// Stops the provider's queues, if they run. It follows [`Driver::stop`] by itself.
+    ///
+    /// hfi1 frees its unsent packets here though its DMA engines may still have them, so this is no
+    /// cure for a provider that has stalled.
     pub fn stop_provider(&self, rtnl: &Rtnl) {
         let Some(provider) = self.netdev().provider().filter(|it| it.is_open()) else {
             return;

@@ -4,8 +4,8 @@
 
 use super::Skb;
 use crate::page::Page;
-use core::{mem::ManuallyDrop, ptr::NonNull};
-use kernel::{page::PAGE_SIZE, prelude::*};
+use core::mem::ManuallyDrop;
+use kernel::prelude::*;
 use kext::dma::Source;
 
 /// Whom a received packet was addressed to.
@@ -55,36 +55,34 @@ impl RxSkb {
     /// The most pages that can be appended to one.
     pub const MAX_PAGES: u16 = sys::MAX_SKB_FRAGS as u16;
 
-    /// A packet of `header` and `payload`, in a head with room for `room` bytes. The head comes from
-    /// this CPU's page fragments, which unlike those of the slab allocator are not cleared one by one.
+    /// A packet of `header` and `payload`, in a head with room for `room` bytes.
+    ///
+    /// A small head comes from the slab allocator. A page fragment would be cheaper, but one packet
+    /// that waited in a socket would then hold 32 KiB for which nobody is charged.
     ///
     /// # Safety
     ///
-    /// A NAPI poll is running on this CPU.
+    /// The poll of `napi` is running on this CPU.
     #[inline(always)]
-    pub(crate) unsafe fn new(room: u16, header: &[u8], payload: &[u8]) -> Option<Self> {
-        const HEADROOM: u32 = 64;
-
+    pub(crate) unsafe fn new(
+        napi: *mut sys::napi_struct,
+        room: u16,
+        header: &[u8],
+        payload: &[u8],
+    ) -> Option<Self> {
         let len = header.len().wrapping_add(payload.len());
-        let size = (HEADROOM + u32::from(room)).next_multiple_of(sys::SYS_SMP_CACHE_BYTES)
-            + sys::SYS_SKB_SHARED_SIZE;
-        if size > PAGE_SIZE as u32 || len > room.into() {
+        if len > room.into() {
             return None;
         }
-        // SAFETY: We are in a poll, and the size is within a page.
-        let head = NonNull::new(unsafe { sys::__napi_alloc_frag_align(size, !0) })?.as_ptr();
-        // SAFETY: We are in a poll, and the packet takes over the `size` bytes at `head`.
-        let skb = unsafe { sys::napi_build_skb(head, size) };
+        // SAFETY: We are in this instance's poll.
+        let skb = unsafe { sys::napi_alloc_skb(napi, room.into()) };
         // SAFETY: The packet is null, or new and ours alone.
-        let Some(skb) = (unsafe { skb.as_mut() }) else {
-            // SAFETY: With no packet, the fragment is still ours.
-            unsafe { sys::skb_free_frag(head) };
-            return None;
-        };
+        let skb = unsafe { skb.as_mut() }?;
         // SAFETY: The packet is ours. The stack frees a head that is not from a pool as usual.
         unsafe { sys::skb_mark_for_recycle(skb) };
-        let data = head.cast::<u8>().wrapping_add(HEADROOM as usize);
-        (skb.data, skb.len, skb.tail) = (data, len as u32, HEADROOM + len as u32);
+        let data = skb.data;
+        skb.len = len as u32;
+        skb.tail = skb.tail.wrapping_add(len as u32);
         // SAFETY: The head has `room` bytes at `data`, which is enough for both slices.
         unsafe { data.copy_from_nonoverlapping(header.as_ptr(), header.len()) };
         let rest = data.wrapping_add(header.len());

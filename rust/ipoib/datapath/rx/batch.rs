@@ -260,6 +260,10 @@ impl<'a, 'b> Batch<'a, 'b> {
         verified: bool,
     ) -> bool {
         let len = message.left().saturating_sub(skip) as u32;
+        let protocol = EtherType::parse(&header);
+        self.merger.flush(self.poll);
+        let start = message.peek().get(skip..).unwrap_or_default();
+        self.merger.singles.add(protocol, start);
         let skb = match len {
             0 => Err(Counter::RxRunt),
             _ if len > mtu => Err(Counter::RxOversize),
@@ -275,9 +279,8 @@ impl<'a, 'b> Batch<'a, 'b> {
             }
         };
         self.count(len);
-        self.merger.flush(self.poll);
         let arrival = Arrival {
-            protocol: EtherType::parse(&header).0,
+            protocol: protocol.0,
             audience,
             verified,
         };

@@ -13,18 +13,22 @@ use net::{
 };
 use proto::{
     frame::{EtherType, HEADER_LEN, LINK_HEADER_LEN},
-    merge::{Limit, Run},
+    merge::{Limit, Run, SingleIds},
 };
 use rdma::recv::Received;
 
-/// The packet that is being gathered. It never outlasts a poll.
 #[derive(Default)]
-pub(super) struct Merger(Option<(RxSkb, Run)>);
+pub(super) struct Merger {
+    /// The packet that is being gathered. It never outlasts a poll.
+    packet: Option<(RxSkb, Run)>,
+    /// Every packet that goes to the stack unmerged must be added to these.
+    pub(super) singles: SingleIds,
+}
 
 impl Merger {
     #[inline(always)]
     pub(super) fn is_busy(&self) -> bool {
-        self.0.is_some()
+        self.packet.is_some()
     }
 
     /// Takes a datagram's page, if it continues the packet or can start another. Otherwise the
@@ -51,7 +55,7 @@ impl Merger {
         protocol: EtherType,
         verified: bool,
     ) -> Option<()> {
-        let (skb, run) = self.0.as_mut()?;
+        let (skb, run) = self.packet.as_mut()?;
         let payload = run.accepts(protocol, message.peek(), (!verified).then_some(skb::sum))?;
         let (page, end) = message.take_page()?;
         skb.append_page(page, run.shape().size() as u32, end).ok()?;
@@ -78,11 +82,11 @@ impl Merger {
         };
         let run = Run::new(EtherType::parse(&header), first.peek(), limit)?;
         let headers = first.peek().get(..run.shape().size())?;
-        self.0 = Some((poll.packet(ROOM, &link_header(header), headers)?, run));
+        self.packet = Some((poll.packet(ROOM, &link_header(header), headers)?, run));
         let taken = self.extend(poll, first, EtherType::parse(&header), verified);
         if taken.is_none() {
             // It is damaged, or no page could be had in place of its own.
-            self.0 = None;
+            self.packet = None;
         }
         taken
     }
@@ -97,15 +101,22 @@ impl Merger {
 
     #[inline(never)]
     fn deliver(&mut self, poll: &mut Poll<'_>) -> Option<()> {
-        let (mut skb, run) = self.0.take()?;
+        let (mut skb, run) = self.packet.take()?;
         let arrival = Arrival {
             protocol: run.protocol().0,
             audience: Audience::Host,
             verified: true,
         };
         match run.segments() {
-            (1, _) => poll.receive(skb, arrival, false),
+            (1, _) => {
+                let headers = skb.head_mut().get(LINK_HEADER_LEN..)?;
+                self.singles.add(run.protocol(), headers);
+                poll.receive(skb, arrival, false);
+            }
             (count, size) => {
+                if self.singles.take_conflict(&run) {
+                    poll.flush_gro();
+                }
                 run.finish(skb.head_mut().get_mut(LINK_HEADER_LEN..)?)?;
                 let ipv4 = run.shape().is_ipv4();
                 poll.receive_merged(skb, arrival, Merged { ipv4, count, size });
