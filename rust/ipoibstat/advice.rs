@@ -3,6 +3,8 @@
 //! What the driver's keywords mean, and what to do about them.
 
 pub(crate) const CHECK_MANAGER: &str = "Check that the subnet manager is running: \"sminfo\".";
+pub(crate) const CHECK_SENDER: &str =
+    "Check this host's firewall, routing rules and queueing discipline.";
 const CHECK_LOG: &str = "Look in the kernel's log for errors of the HCA.";
 
 /// What to do about a cause of no carrier. NAME stands for the interface.
@@ -11,7 +13,10 @@ pub(crate) fn for_link(state: &str) -> Option<&'static str> {
         "down" => "Bring it up with \"ip link set NAME up\".",
         "cable-out" => "Check the cable, and that the switch's port is enabled.",
         "no-subnet-manager" => "Start a subnet manager, such as opensm, on one node or switch.",
-        "no-pkey" => "Add this port to the partition in the subnet manager's partitions.conf.",
+        "no-pkey" => {
+            "Add this port to the partition in the subnet manager's partitions.conf. If you create \
+             that file, begin it with \"Default=0x7fff, ipoib: ALL=full;\"."
+        }
         "no-guid" => "Have the subnet manager give the port this GUID, or set the link's address back.",
         "parent-down" => "Bring the parent interface up.",
         "no-broadcast-group" => {
@@ -26,6 +31,20 @@ pub(crate) fn for_link(state: &str) -> Option<&'static str> {
         "no-resources" => CHECK_LOG,
         _ => return None,
     })
+}
+
+/// What to do when a limited member of the partition with this P_Key gets no answer.
+pub(crate) fn for_limited_member(pkey: &str) -> String {
+    let advice =
+        "If ipoibstat on the peer also says \"limited member\", make one of the two ports a \
+                  full member in partitions.conf, and send OpenSM a SIGHUP.";
+    match pkey {
+        "0xffff" => format!(
+            "{advice} A file with no rule for the default partition makes the ports limited \
+             members of it: add \"Default=0x7fff, ipoib: ALL=full;\"."
+        ),
+        _ => advice.into(),
+    }
 }
 
 /// What is wrong with a path that has this last error, and what to do. A host whose subnet manager
@@ -55,6 +74,21 @@ pub(crate) fn for_group(error: &str) -> (&'static str, &'static str) {
         "no-resources" => ("this host is out of memory, or the HCA can join no more groups", CHECK_LOG),
         _ => ("the SA does not answer the join", CHECK_MANAGER),
     }
+}
+
+/// The same for the broadcast group of a link that still has carrier.
+pub(crate) fn for_broadcast_group(error: &str) -> (String, &'static str) {
+    let (why, advice) = match error {
+        "sa-refused" => (
+            "the join is refused",
+            "Try \"sminfo\", and check that the partition has the \"ipoib\" flag and this port in partitions.conf.",
+        ),
+        _ => for_group(error),
+    };
+    (
+        format!("it cannot rejoin the broadcast group, which carries ARP: {why}"),
+        advice,
+    )
 }
 
 /// The same for a connection.

@@ -3,7 +3,7 @@
 //! The command line.
 
 use crate::lookup::Key;
-use clap::{value_parser, Arg, ArgAction, ArgGroup, Command};
+use clap::{error::ErrorKind, value_parser, Arg, ArgAction, ArgGroup, Command};
 use clap_complete::Shell;
 use std::{path::PathBuf, time::Duration};
 
@@ -32,14 +32,24 @@ pub(crate) struct Arguments {
 
 const AFTER_HELP: &str = "\
 A NAME is an interface, an HCA or HCA:PORT, or the IP address, host name, LID, GID or GUID of this
-host or of a peer. A PEER is any of the last five.
+host or of a peer. A PEER is any of the last five. With --check or --lookup, a NAME of this host
+chooses the interfaces, and any other is checked or looked up too.
 
 Exit status:
-  0  every interface shown has carrier or is down, or the check passed
-  1  one is up without carrier, or the check found a broken step
+  0  each NAME has carrier or a path, or every PEER answered and passed its check
+  1  one does not, an interface is up but not in its broadcast group, or all are down
   2  bad usage
-  3  nothing matches
+  3  a name matches nothing
   4  the driver is not loaded, or its state cannot be read";
+
+const ACTIONS: [&str; 5] = ["check", "lookup", "watch", "prometheus", "completions"];
+
+/// The actions other than these.
+///
+/// An option must conflict with them, because clap waives `requires` when another action is given.
+fn actions_but<'a>(actions: &'a [&str]) -> impl Iterator<Item = &'static str> + 'a {
+    ACTIONS.into_iter().filter(|it| !actions.contains(it))
+}
 
 fn seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text
@@ -75,7 +85,8 @@ fn command() -> Command {
             .value_name("SECONDS")
             .value_parser(seconds)
             .default_value("10")
-            .requires("check"),
+            .requires("check")
+            .conflicts_with_all(actions_but(&["check"])),
         option(
             "lookup",
             'l',
@@ -92,11 +103,13 @@ fn command() -> Command {
         .value_name("SECONDS")
         .value_parser(seconds)
         .default_value("1")
-        .requires("watch"),
+        .requires("watch")
+        .conflicts_with_all(actions_but(&["watch"])),
         option("count", 'n', "Stop watching after this many intervals")
             .value_name("NUMBER")
             .value_parser(value_parser!(u64).range(1..))
-            .requires("watch"),
+            .requires("watch")
+            .conflicts_with_all(actions_but(&["watch"])),
         option("prometheus", 'p', "Write metrics for Prometheus")
             .action(ArgAction::SetTrue)
             .conflicts_with("json"),
@@ -107,25 +120,28 @@ fn command() -> Command {
         )
         .value_name("FILE")
         .value_parser(value_parser!(PathBuf))
-        .requires("prometheus"),
+        .requires("prometheus")
+        .conflicts_with_all(actions_but(&["prometheus"])),
         option(
             "statistics",
             's',
             "Add the counters and the last error of each peer",
         )
-        .action(ArgAction::SetTrue),
+        .action(ArgAction::SetTrue)
+        .conflicts_with_all(actions_but(&["prometheus"])),
         option("json", 'j', "Write JSON").action(ArgAction::SetTrue),
         option("completions", None, "Write completions for a shell")
             .value_name("SHELL")
             .value_parser(value_parser!(Shell))
-            .ignore_case(true),
+            .ignore_case(true)
+            .conflicts_with_all(["json", "names"]),
     ];
     Command::new("ipoibstat")
         .version(proto::VERSION)
         .about("Shows IP-over-InfiniBand interfaces, their peers and groups, and why a link or a peer is down")
         .arg(names)
         .args(options)
-        .group(ArgGroup::new("action").args(["check", "lookup", "watch", "prometheus", "completions"]))
+        .group(ArgGroup::new("action").args(ACTIONS))
         .after_help(AFTER_HELP)
 }
 
@@ -137,6 +153,10 @@ pub(crate) fn parse() -> Arguments {
         values.map(|value| value.trim().to_owned()).collect()
     };
     let duration = |name| matches.get_one(name).copied().unwrap_or_default();
+    if matches.contains_id("count") && duration("interval") == Duration::ZERO {
+        let why = "--count needs an --interval above 0";
+        command().error(ErrorKind::ArgumentConflict, why).exit();
+    }
     let action = if let Some(&shell) = matches.get_one("completions") {
         Action::Completions(shell)
     } else if let Some(&key) = matches.get_one("lookup") {

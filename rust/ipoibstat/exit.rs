@@ -4,11 +4,12 @@
 
 use std::io::{self, Write};
 
-/// The exit status. The parser of the command line uses 2.
-#[derive(Clone, Copy)]
+/// The exit status. Of several results, the greatest counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Status {
     Success = 0,
     Unhealthy = 1,
+    Usage = 2,
     NotFound = 3,
     Unreadable = 4,
 }
@@ -33,6 +34,17 @@ impl Error {
     pub(crate) fn not_found(message: String) -> Self {
         let status = Status::NotFound;
         Self { status, message }
+    }
+
+    pub(crate) fn usage(message: String) -> Self {
+        let status = Status::Usage;
+        Self { status, message }
+    }
+
+    /// Writes the message to the standard error, and returns the status.
+    pub(crate) fn report(&self) -> Status {
+        eprintln!("ipoibstat: {}", self.message);
+        self.status
     }
 }
 

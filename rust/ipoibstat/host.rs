@@ -30,6 +30,15 @@ pub(crate) fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
+/// Why a link's rejoin of its broadcast group fails. It keeps carrier, but ARP may not reach it.
+pub(crate) fn broadcast_error(link: &Value) -> Option<&str> {
+    let is_broadcast = |group: &&Value| {
+        let gid = text(&group["gid"]);
+        gid.contains(":401b:") && gid.ends_with("::ffff:ffff")
+    };
+    items(&link["groups"]).iter().find(is_broadcast)?["last_error"].as_str()
+}
+
 fn append(link: &mut Value, list: &str, item: Value) {
     if let Some(list) = link[list].as_array_mut() {
         list.push(item);
@@ -135,6 +144,11 @@ impl Host {
         move |index| {
             device.is_some_and(|device| device.index == index || device.master == Some(index))
         }
+    }
+
+    /// Whether any link carries the packets of the device with this index.
+    pub(crate) fn carries(&self, device: u32) -> bool {
+        self.links.iter().any(|link| self.carried_by(link)(device))
     }
 
     pub(crate) fn neighbours_of(&self, link: &Value) -> impl Iterator<Item = &Neighbour> {

@@ -11,6 +11,7 @@ mod driver;
 mod exit;
 mod host;
 mod lookup;
+mod name;
 mod netlink;
 mod prometheus;
 mod select;
@@ -21,9 +22,10 @@ mod watch;
 use arguments::{Action, Arguments};
 use exit::{print, Error, Result, Status};
 use host::Host;
+use lookup::Key;
 use select::Selection;
 use serde_json::Value;
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 fn print_list(
     arguments: &Arguments,
@@ -36,9 +38,21 @@ fn print_list(
     })
 }
 
+/// Reads the host, which must have an interface of the driver.
+fn read_host() -> Result<Host> {
+    let host = Host::read()?;
+    if host.links.is_empty() {
+        return Err(Error::not_found(
+            "no interface of ipoib_rs in this network namespace".into(),
+        ));
+    }
+    Ok(host)
+}
+
 /// The host with only what the command line names, and what that is.
 fn select(arguments: &Arguments) -> Result<(Host, Selection)> {
-    let (host, selection) = Selection::resolve(&arguments.names)?;
+    let mut host = read_host()?;
+    let selection = Selection::resolve(&mut host, &arguments.names)?;
     Ok((selection.apply(host), selection))
 }
 
@@ -48,26 +62,52 @@ fn show(arguments: &Arguments) -> Result<Status> {
     print_list(arguments, &host.links, |links| {
         show::links(links, statistics)
     })?;
-    let is_well = |link: &Value| link["state"] == "up" || link["state"] == "down";
-    Ok(Status::of_health(host.links.iter().all(is_well)))
+    Ok(Status::of_health(selection.is_healthy(&host)))
+}
+
+/// Checks `peers` and each name that is not this host's. One that fails stops no other.
+fn check(arguments: &Arguments, peers: &[String], timeout: Duration) -> Result<Status> {
+    let (selection, more_peers) = Selection::of_links(&read_host()?, &arguments.names)?;
+    let (mut reports, mut status) = (Vec::new(), Status::Success);
+    for peer in peers.iter().chain(&more_peers) {
+        let report = check::run(peer, &selection, timeout).unwrap_or_else(|error| {
+            status = status.max(error.report());
+            check::unchecked(peer, &error)
+        });
+        status = status.max(Status::of_health(report["ok"] == true));
+        reports.push(report);
+    }
+    print_list(arguments, &reports, show::checks)?;
+    Ok(status)
+}
+
+/// Looks up `key` and each name that is not this host's.
+fn lookup(arguments: &Arguments, key: Key) -> Result<Status> {
+    let host = read_host()?;
+    let (selection, more_keys) = Selection::of_links(&host, &arguments.names)?;
+    let host = selection.apply(host);
+    let mut keys = vec![key];
+    for text in more_keys {
+        keys.push(Key::parse(&text).map_err(|why| Error::usage(format!("\"{text}\" is {why}")))?);
+    }
+    let (mut found, mut status) = (Vec::new(), Status::Success);
+    for key in &keys {
+        match lookup::find(&host, key) {
+            Ok(neighbours) => found.extend(neighbours),
+            Err(error) => status = error.report(),
+        }
+    }
+    if !found.is_empty() {
+        print_list(arguments, &found, show::neighbours)?;
+    }
+    Ok(status)
 }
 
 fn run(arguments: &Arguments) -> Result<Status> {
     match &arguments.action {
         Action::Show => return show(arguments),
-        Action::Check { peers, timeout } => {
-            let (_, selection) = select(arguments)?;
-            let check = |peer: &String| check::run(peer, &selection, *timeout);
-            let reports = peers.iter().map(check).collect::<Result<Vec<_>>>()?;
-            print_list(arguments, &reports, show::checks)?;
-            return Ok(Status::of_health(
-                reports.iter().all(|report| report["ok"] == true),
-            ));
-        }
-        Action::Lookup(key) => {
-            let found = lookup::find(&select(arguments)?.0, key)?;
-            print_list(arguments, &found, show::neighbours)?;
-        }
+        Action::Check { peers, timeout } => return check(arguments, peers, *timeout),
+        Action::Lookup(key) => return lookup(arguments, *key),
         Action::Watch { interval, count } => {
             watch::run(&select(arguments)?.1, *interval, *count, arguments.json)?;
         }
@@ -88,9 +128,6 @@ fn run(arguments: &Arguments) -> Result<Status> {
 }
 
 fn main() -> ExitCode {
-    let status = run(&arguments::parse()).unwrap_or_else(|Error { status, message }| {
-        eprintln!("ipoibstat: {message}");
-        status
-    });
+    let status = run(&arguments::parse()).unwrap_or_else(|error| error.report());
     ExitCode::from(status as u8)
 }

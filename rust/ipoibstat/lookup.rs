@@ -9,7 +9,7 @@ use crate::{
 };
 use proto::address::Guid;
 use serde_json::{json, Value};
-use std::net::IpAddr;
+use std::{fmt, net::IpAddr};
 
 /// What to look up.
 #[derive(Clone, Copy)]
@@ -34,6 +34,15 @@ impl Key {
     }
 }
 
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Address(address) => address.fmt(f),
+            Self::Guid(guid) => guid.fmt(f),
+        }
+    }
+}
+
 /// The neighbours on the host's links that match `key`, of which there is at least one.
 pub(crate) fn find(host: &Host, key: &Key) -> Result<Vec<Value>> {
     let mut found = Vec::new();
@@ -44,9 +53,9 @@ pub(crate) fn find(host: &Host, key: &Key) -> Result<Vec<Value>> {
         }
     }
     if found.is_empty() {
-        return Err(Error::not_found(
-            "no such neighbour is known; --check looks for it on the fabric".into(),
-        ));
+        return Err(Error::not_found(format!(
+            "no such neighbour is known: {key}; --check looks for it on the fabric"
+        )));
     }
     Ok(found)
 }

@@ -234,12 +234,17 @@ pub(crate) fn metrics(host: Option<&Host>, with_peers: bool) -> String {
 
 /// Replaces a file so that the collector never reads half of it.
 pub(crate) fn replace(file: &Path, text: &str) -> io::Result<()> {
+    let cannot = |why| io::Error::other(format!("cannot write {}: {why}", file.display()));
+    // A rename would also replace a device, such as /dev/null.
+    if fs::metadata(file).is_ok_and(|old| !old.is_file()) {
+        return Err(cannot("it is not a regular file".into()));
+    }
     let mut new = file.as_os_str().to_owned();
     new.push(format!(".{}", std::process::id()));
     fs::write(&new, text)
         .and_then(|()| fs::rename(&new, file))
         .map_err(|error| {
             let _ = fs::remove_file(&new);
-            io::Error::other(format!("cannot write {}: {error}", file.display()))
+            cannot(error.to_string())
         })
 }

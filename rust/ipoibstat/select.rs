@@ -4,90 +4,15 @@
 
 use crate::{
     exit::{Error, Result},
-    host::{items, text, Host},
+    host::{broadcast_error, items, text, Host},
+    name::Name,
     stack,
 };
-use proto::address::{Gid, Guid, LinkAddress};
 use serde_json::Value;
-use std::{
-    collections::BTreeMap,
-    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs, UdpSocket},
-    thread::sleep,
-    time::Duration,
-};
+use std::{collections::BTreeMap, net::SocketAddr, thread::sleep, time::Duration};
 
-pub(crate) const DISCARD_PORT: u16 = 9;
 /// How often a new peer is looked for, and the pause between looks. ARP gives up after 3 s.
 const RESOLVING: (u32, Duration) = (30, Duration::from_millis(100));
-
-/// Every way to read a name as a port or a host. `0x5`, for one, is a LID and a GUID.
-#[derive(Default)]
-pub(crate) struct Name {
-    pub(crate) lid: Option<u64>,
-    pub(crate) guid: Option<Guid>,
-    /// Written as an IPv6 address, or as part of a link address.
-    pub(crate) gid: Option<Gid>,
-    pub(crate) addresses: Vec<SocketAddr>,
-}
-
-fn link_address(name: &str) -> Option<LinkAddress> {
-    let bytes: Option<Vec<_>> = name
-        .split(':')
-        .map(|byte| u8::from_str_radix(byte, 16).ok())
-        .collect();
-    Some(LinkAddress::parse(&bytes?.try_into().ok()?))
-}
-
-impl Name {
-    /// This asks the resolver, unless the name is a number or a GUID.
-    pub(crate) fn parse(name: &str) -> Self {
-        let gid = name
-            .parse()
-            .ok()
-            .map(|it: Ipv6Addr| Gid::from_bytes(it.octets()));
-        let mut this = Self {
-            lid: proto::text::number(name.as_bytes()),
-            guid: proto::text::guid(name.as_bytes()),
-            gid: gid.or(link_address(name).map(|it| it.destination.gid)),
-            addresses: Vec::new(),
-        };
-        if this.lid.is_none() && this.guid.is_none() {
-            this.addresses
-                .extend((name, DISCARD_PORT).to_socket_addrs().into_iter().flatten());
-        }
-        this
-    }
-
-    fn has_address(&self, address: IpAddr) -> bool {
-        self.addresses.iter().any(|it| it.ip() == address)
-    }
-
-    /// Whether it names the port of a link or a peer.
-    pub(crate) fn is_port_of(&self, item: &Value) -> bool {
-        self.lid.is_some_and(|lid| item["lid"] == lid)
-            || self
-                .guid
-                .is_some_and(|guid| item["guid"] == guid.to_string())
-            || self.gid.is_some_and(|gid| item["gid"] == gid.to_string())
-    }
-
-    fn is_peer(&self, peer: &Value) -> bool {
-        let mut addresses = items(&peer["addresses"])
-            .iter()
-            .filter_map(|it| text(it).parse().ok());
-        self.is_port_of(peer) || addresses.any(|address| self.has_address(address))
-    }
-}
-
-/// Sends an empty datagram, so that the stack and the driver look for the way to an address.
-pub(crate) fn provoke(to: SocketAddr) {
-    let any: IpAddr = match to {
-        SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-        SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-    };
-    // The caller finds out from the tables whether it had any effect.
-    let _ = UdpSocket::bind((any, 0)).and_then(|socket| socket.send_to(&[], to));
-}
 
 /// Whether `name` is the link's own, its HCA's, or `HCA:PORT`.
 fn is_called(link: &Value, name: &str) -> bool {
@@ -97,111 +22,162 @@ fn is_called(link: &Value, name: &str) -> bool {
         || format!("{hca}:{}", link["port"]).eq_ignore_ascii_case(name)
 }
 
-/// Interfaces by name, each whole or with the GIDs of some of its peers. An empty one has them all.
+/// The names of the links for which `is_wanted` is true.
+fn link_names(host: &Host, is_wanted: impl Fn(&Value) -> bool) -> Vec<String> {
+    let wanted = host.links.iter().filter(|link| is_wanted(link));
+    wanted.map(|link| text(&link["name"]).into()).collect()
+}
+
+/// Each peer that has this name, with its link.
+fn peers<'a>(host: &'a Host, name: &'a Name) -> impl Iterator<Item = (&'a Value, &'a Value)> {
+    let all = host
+        .links
+        .iter()
+        .flat_map(|link| items(&link["peers"]).iter().map(move |peer| (link, peer)));
+    all.filter(|(_, peer)| name.is_peer(peer))
+}
+
+/// Has the driver resolve a peer whose address is on one of the links, and reads the host again.
+fn look_for(host: &mut Host, name: &Name) -> Result<()> {
+    let is_on_link = |to: &&SocketAddr| {
+        stack::route(**to).is_ok_and(|route| route.gateway.is_none() && host.carries(route.device))
+    };
+    let Some(&to) = name.addresses.iter().find(is_on_link) else {
+        return Ok(());
+    };
+    stack::udp_socket(to)
+        .and_then(|socket| socket.send(&[]))
+        .map_err(|error| Error::not_found(format!("cannot send to {}: {error}", to.ip())))?;
+    for _ in 0..RESOLVING.0 {
+        sleep(RESOLVING.1);
+        *host = Host::read()?;
+        if peers(host, name).any(|(_, peer)| peer["state"] != "resolving") {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn no_match(name: &str) -> Error {
+    Error::not_found(format!(
+        "no interface of ipoib_rs matches \"{name}\", and no peer does; --check says why a peer is missing"
+    ))
+}
+
+/// What one argument stands for.
+enum Named {
+    Links(Vec<String>),
+    Peer(Name),
+}
+
+impl Named {
+    fn find(host: &Host, argument: &str) -> Result<Self> {
+        let links = link_names(host, |link| is_called(link, argument));
+        if !links.is_empty() {
+            return Ok(Self::Links(links));
+        }
+        if host.devices.iter().any(|device| device.name == argument) {
+            return Err(no_match(argument));
+        }
+        let name = Name::parse(argument);
+        let links = link_names(host, |link| {
+            let mut addresses = host.addresses_of(link);
+            name.is_port_of(link) || addresses.any(|it| name.has_address(it.address))
+        });
+        Ok(match links.is_empty() {
+            true => Self::Peer(name),
+            false => Self::Links(links),
+        })
+    }
+
+    /// Whether one of the links has carrier, or the driver has a path to the peer.
+    fn is_usable(&self, host: &Host) -> bool {
+        match self {
+            Self::Links(names) => link_names(host, |link| link["state"] == "up")
+                .iter()
+                .any(|name| names.contains(name)),
+            Self::Peer(name) => peers(host, name)
+                .any(|(_, peer)| peer["state"] == "resolved" || peer["state"] == "stale"),
+        }
+    }
+}
+
+/// What the command line names. An empty one has every interface.
 #[derive(Default)]
-pub(crate) struct Selection(BTreeMap<String, Option<Vec<Value>>>);
+pub(crate) struct Selection {
+    /// Interfaces by name, each whole or with the GIDs of some of its peers.
+    links: BTreeMap<String, Option<Vec<Value>>>,
+    named: Vec<Named>,
+}
 
 impl Selection {
-    /// Reads the host and finds each name there. A name that matches nothing is an error.
-    pub(crate) fn resolve(names: &[String]) -> Result<(Host, Self)> {
-        let (mut host, mut this) = (Host::read()?, Self::default());
-        for name in names {
-            if !this.add(&mut host, name)? {
-                return Err(Error::not_found(format!(
-                    "no interface of ipoib_rs matches \"{name}\", and no peer does; --check says why a peer is missing"
-                )));
-            }
-        }
-        if host.links.is_empty() {
-            return Err(Error::not_found(
-                "no interface of ipoib_rs in this network namespace".into(),
-            ));
-        }
-        Ok((host, this))
-    }
-
-    /// Returns whether the name matches anything. A peer that is not known yet is looked for.
-    fn add(&mut self, host: &mut Host, name: &str) -> Result<bool> {
-        let is_device = host.devices.iter().any(|device| device.name == name);
-        let found = self.add_links(host, |link| is_called(link, name));
-        if found || is_device {
-            return Ok(found);
-        }
-        let name = Name::parse(name);
-        let is_ours = |link: &Value| {
-            name.is_port_of(link)
-                || host
-                    .addresses_of(link)
-                    .any(|it| name.has_address(it.address))
-        };
-        if self.add_links(host, is_ours) || self.add_peers(host, &name) {
-            return Ok(true);
-        }
-        let is_on_link = |to: &&SocketAddr| {
-            let route = stack::route(**to).filter(|route| route.gateway.is_none());
-            route.is_some_and(|route| {
-                host.links
-                    .iter()
-                    .any(|link| host.carried_by(link)(route.device))
-            })
-        };
-        let Some(&to) = name.addresses.iter().find(is_on_link) else {
-            return Ok(false);
-        };
-        provoke(to);
-        for _ in 0..RESOLVING.0 {
-            sleep(RESOLVING.1);
-            *host = Host::read()?;
-            if self.add_peers(host, &name) {
-                return Ok(true);
-            }
-        }
-        Ok(false)
-    }
-
-    fn add_links(&mut self, host: &Host, is_wanted: impl Fn(&Value) -> bool) -> bool {
-        let mut found = false;
-        for link in host.links.iter().filter(|link| is_wanted(link)) {
-            self.0.insert(text(&link["name"]).into(), None);
-            found = true;
-        }
-        found
-    }
-
-    fn add_peers(&mut self, host: &Host, name: &Name) -> bool {
-        let mut found = false;
-        for link in &host.links {
-            for peer in items(&link["peers"])
-                .iter()
-                .filter(|peer| name.is_peer(peer))
-            {
-                if let Some(gids) = self
-                    .0
-                    .entry(text(&link["name"]).into())
-                    .or_insert(Some(Vec::new()))
-                {
-                    gids.push(peer["gid"].clone());
+    /// Finds each name among the interfaces and their peers. One that matches nothing is an error.
+    pub(crate) fn resolve(host: &mut Host, names: &[String]) -> Result<Self> {
+        let mut this = Self::default();
+        for argument in names {
+            let named = Named::find(host, argument)?;
+            if let Named::Peer(name) = &named {
+                if peers(host, name).next().is_none() {
+                    look_for(host, name)?;
                 }
-                found = true;
+                peers(host, name).next().ok_or_else(|| no_match(argument))?;
+            }
+            this.add(host, named);
+        }
+        Ok(this)
+    }
+
+    /// Selects the interfaces among `names`, and returns the other names too.
+    pub(crate) fn of_links(host: &Host, names: &[String]) -> Result<(Self, Vec<String>)> {
+        let (mut this, mut others) = (Self::default(), Vec::new());
+        for argument in names {
+            match Named::find(host, argument)? {
+                Named::Peer(_) => others.push(argument.clone()),
+                links => this.add(host, links),
             }
         }
-        found
+        Ok((this, others))
+    }
+
+    fn add(&mut self, host: &Host, named: Named) {
+        match &named {
+            Named::Links(names) => self.links.extend(names.iter().map(|it| (it.clone(), None))),
+            Named::Peer(name) => {
+                for (link, peer) in peers(host, name) {
+                    let entry = self.links.entry(text(&link["name"]).into());
+                    if let Some(gids) = entry.or_insert(Some(Vec::new())) {
+                        gids.push(peer["gid"].clone());
+                    }
+                }
+            }
+        }
+        self.named.push(named);
+    }
+
+    /// Whether each name stands for something usable, an interface has carrier, and each that is
+    /// up is in its broadcast group. Others may be down, as an HCA's spare port is.
+    pub(crate) fn is_healthy(&self, host: &Host) -> bool {
+        let is_joined = |link: &Value| link["state"] == "up" && broadcast_error(link).is_none();
+        let mut links = host.links.iter();
+        self.named.iter().all(|named| named.is_usable(host))
+            && links.clone().any(is_joined)
+            && links.all(|link| is_joined(link) || link["state"] == "down")
     }
 
     pub(crate) fn has_link(&self, name: &str) -> bool {
-        self.0.is_empty() || self.0.contains_key(name)
+        self.links.is_empty() || self.links.contains_key(name)
     }
 
     /// Whether it has a peer or a group of that interface.
     pub(crate) fn has_member(&self, link: &str, item: &Value) -> bool {
-        match self.0.get(link) {
+        match self.links.get(link) {
             Some(Some(gids)) => gids.contains(&item["gid"]),
             _ => self.has_link(link),
         }
     }
 
     pub(crate) fn names_peers(&self) -> bool {
-        self.0.values().any(Option::is_some)
+        self.named.iter().any(|it| matches!(it, Named::Peer(_)))
     }
 
     /// Leaves out the links, peers and groups that it does not have.

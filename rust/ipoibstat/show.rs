@@ -2,7 +2,10 @@
 
 //! The text for people.
 
-use crate::host::{items, text};
+use crate::{
+    advice,
+    host::{broadcast_error, items, text},
+};
 use serde_json::Value;
 use std::time::Duration;
 
@@ -100,6 +103,9 @@ fn link(link: &Value) -> String {
     if let Some(advice) = link["advice"].as_str() {
         text += &format!("  {}\n", advice.replace("NAME", &name));
     }
+    if let Some((why, advice)) = broadcast_error(link).map(advice::for_broadcast_group) {
+        text += &format!("  {why}\n  {advice}\n");
+    }
     text += &format!("  {hca} port {port}, GUID {guid}, LID {lid}, rate {rate}\n");
     text += &format!("  {mode} mode, MTU {mtu}, P_Key {pkey}");
     if let Some(parent) = link["parent"].as_str() {
@@ -153,7 +159,7 @@ pub(crate) fn neighbours(neighbours: &[Value]) -> String {
 fn check(report: &Value) -> String {
     let [peer, address] = ["peer", "address"].map(|field| text(&report[field]));
     let steps = items(&report["steps"]);
-    let name = if peer == address {
+    let name = if peer == address || address.is_empty() {
         peer.into()
     } else {
         format!("{peer} ({address})")

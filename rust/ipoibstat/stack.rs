@@ -8,6 +8,9 @@ use netlink_packet_route::{
     address::{AddressAttribute, AddressMessage, AddressMessageBuffer},
     link::{LinkAttribute, LinkMessage, LinkMessageBuffer},
     neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourMessageBuffer},
+    neighbour_table::{
+        NeighbourTableAttribute, NeighbourTableMessage, NeighbourTableMessageBuffer,
+    },
     route::{
         RouteAddress, RouteAttribute, RouteMessage, RouteMessageBuffer, RouteMetric, RouteType,
         RouteVia,
@@ -19,7 +22,7 @@ use netlink_sys::protocols::NETLINK_ROUTE;
 use proto::address::LinkAddress;
 use std::{
     io,
-    net::{IpAddr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
 };
 
 fn dump(request: RouteNetlinkMessage) -> io::Result<Vec<Vec<u8>>> {
@@ -151,6 +154,38 @@ pub(crate) fn neighbours() -> io::Result<Vec<Neighbour>> {
     .collect())
 }
 
+/// How often the neighbour table of this address's IP version has had no room for an entry.
+///
+/// A send does not tell: raw and UDP sockets report success for such a packet over IPv4.
+pub(crate) fn neighbour_overflows(address: IpAddr) -> io::Result<u64> {
+    let mut request = NeighbourTableMessage::default();
+    request.header.family = match address {
+        IpAddr::V4(_) => AddressFamily::Inet,
+        IpAddr::V6(_) => AddressFamily::Inet6,
+    };
+    for answer in dump(RouteNetlinkMessage::GetNeighbourTable(request))? {
+        let message = NeighbourTableMessageBuffer::new_checked(&answer).map_err(malformed)?;
+        for attribute in message.attributes().flatten() {
+            if let Ok(NeighbourTableAttribute::Stats(it)) = Parseable::parse(&attribute) {
+                return Ok(it.table_fulls);
+            }
+        }
+    }
+    // A kernel with IPv6 disabled has no such table.
+    Ok(0)
+}
+
+/// A UDP socket that is connected to an address.
+pub(crate) fn udp_socket(to: SocketAddr) -> io::Result<UdpSocket> {
+    let any: IpAddr = match to {
+        SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+        SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+    };
+    let socket = UdpSocket::bind((any, 0))?;
+    socket.connect(to)?;
+    Ok(socket)
+}
+
 /// How the stack would send to an address.
 #[derive(Default)]
 pub(crate) struct Route {
@@ -162,8 +197,8 @@ pub(crate) struct Route {
     pub(crate) is_local: bool,
 }
 
-/// The route to an address, unless there is none or it refuses packets.
-pub(crate) fn route(to: SocketAddr) -> Option<Route> {
+/// The route to an address. It is an error if there is none, or it refuses packets.
+pub(crate) fn route(to: SocketAddr) -> io::Result<Route> {
     let mut request = RouteMessage::default();
     (
         request.header.address_family,
@@ -182,10 +217,11 @@ pub(crate) fn route(to: SocketAddr) -> Option<Route> {
         NETLINK_ROUTE,
         NLM_F_ACK,
         RouteNetlinkMessage::GetRoute(request),
-    )
-    .ok()?;
-    let message =
-        RouteMessage::parse(&RouteMessageBuffer::new_checked(answers.first()?).ok()?).ok()?;
+    )?;
+    let answer = answers.first().ok_or(io::ErrorKind::InvalidData)?;
+    let message = RouteMessageBuffer::new_checked(answer)
+        .and_then(|buffer| RouteMessage::parse(&buffer))
+        .map_err(malformed)?;
 
     let mut route = Route {
         is_local: message.header.kind == RouteType::Local,
@@ -208,5 +244,5 @@ pub(crate) fn route(to: SocketAddr) -> Option<Route> {
             _ => {}
         }
     }
-    Some(route)
+    Ok(route)
 }

@@ -43,14 +43,14 @@ child_up()
 	defer on h1 ip link del child
 }
 
-down_is_no_trouble()
+interface_down()
 {
 	ours_only
 	defer has_no_reason
 	defer on h1 ip link set ib0 up
 	on h1 ip link set ib0 down
 	link_is h1 no_carrier_reason "the interface is down"
-	expect_in "$(on h1 "$HELPERS/ipoibstat")" 'ip link set ib0 up'
+	expect_in "$(on h1 "$HELPERS/ipoibstat" || true)" 'ip link set ib0 up'
 }
 
 cable_out()
@@ -131,7 +131,7 @@ join_fails()
 	explains ib0 "${@:2}"
 }
 
-add_cases down_is_no_trouble cable_out no_subnet_manager pkey_not_in_the_table \
+add_cases interface_down cable_out no_subnet_manager pkey_not_in_the_table \
 	guid_not_in_the_table no_broadcast_group
 on_softib add_cases group_mtu_above_the_ports group_rate_above_the_ports
 on_softib add_case sa_refuses join_fails refuse sa-refused "the SA refused" "manager's log"

@@ -54,6 +54,14 @@ connected_mode()
 	set_mode connected "$@"
 }
 
+# newcomer HOST: until clean-up, a host whose port has no path to another, nor another to it.
+newcomer()
+{
+	host_add "$1" "node_guid=0x0002c903000${1#h}0000"
+	host_attach "$1"
+	wait_for has_carrier "$1"
+}
+
 replug()
 {
 	cable_pull h1
@@ -93,13 +101,24 @@ takes_any_name_of_a_peer()
 
 needs_no_privilege()
 {
-	local nobody=(on h1 setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps=-all)
-
 	afresh
-	exits 0 "this needs root" "${nobody[@]}" "$HELPERS/ipoibstat" --timeout "$PATIENCE" --check "${NET4}2"
+	drop_privilege
+	passes "${NET4}2" "answers a UDP probe" "packets of 2044 bytes arrive"
+	passes "${NET6}2" "answers a UDP probe" "packets of 2044 bytes arrive"
 	defer on h1 sysctl -qw net.ipv4.ping_group_range='1 0'
 	on h1 sysctl -qw net.ipv4.ping_group_range='0 65534'
-	exits 0 "2044 bytes pass" "${nobody[@]}" "$HELPERS/ipoibstat" --timeout "$PATIENCE" --check "${NET4}2"
+	passes "${NET4}2" "2044 bytes pass"
+}
+
+known_peer_is_gone_without_privilege()
+{
+	afresh
+	reaches h1 h2
+	know_peer h1 "${NET4}2" "$(link_get h2 address)"
+	defer cable_plug h2
+	cable_pull h2
+	drop_privilege
+	reports 1 "broken at echo" "does not answer a UDP probe" -- "${NET4}2"
 }
 
 follows_a_gateway()
@@ -140,21 +159,36 @@ no_subnet_manager()
 subnet_manager_has_died()
 {
 	afresh
+	newcomer h3
 	defer sm_start
 	sm_stop
-	breaks_at neighbour "${NET4}2" "gets no path to us from the subnet manager" sminfo
-	know_peer h1 "${NET4}2" "$(link_get h2 address)"
-	breaks_at path "${NET4}2" "or the subnet manager has stopped" sminfo
+	breaks_at neighbour "${NET4}3" "gets no path to us from the subnet manager" sminfo
+	know_peer h1 "${NET4}3" "$(link_get h3 address)"
+	breaks_at path "${NET4}3" "or the subnet manager has stopped" sminfo
 	ip_on h1 "link set ib0 down" "link set ib0 up"
 	breaks_at group "${NET4}2" "the SA does not answer" sminfo
 }
 
-path_queries_are_lost()
+known_path_passes_only_while_the_peer_answers()
 {
 	afresh
+	introduce h1 h2
+	defer link_flap h1 h2
+	reaches h1 h2
+	defer sm_start
+	sm_stop
+	passes "${NET4}2"
+	defer cable_plug h2
+	cable_pull h2
+	reports 1 "${NET4}2: broken at" -- "${NET4}2"
+}
+
+path_queries_are_lost()
+{
+	newcomer h4
 	defer fault_clear h1
 	fault_sa_path h1 drop
-	breaks_at path "${NET4}2" "the SA does not answer the path query" sminfo
+	breaks_at path "${NET4}4" "the SA does not answer the path query" sminfo
 }
 
 pkey_not_in_the_table()
@@ -176,6 +210,20 @@ both_are_limited_members()
 	child_add child 0x8002 1 h1 h2
 	breaks_at neighbour 10.1.0.2 "as a limited member" "cannot reach another limited member" "full member in"
 	expect_in "$(ipoibstat child)" "limited member"
+}
+
+# This is what a partitions.conf with no rule for the default partition does to hosts that are talking.
+default_partition_becomes_limited()
+{
+	afresh
+	introduce h1 h2
+	reaches h1 h2
+	defer wait_for holds '.membership == "full"'
+	defer sm_reload
+	sm_reload 'red=0x0001, ipoib: ALL=full;'
+	wait_for holds '.membership == "limited"'
+	wait_for not pings h1 "${NET4}2"
+	wait_for reports 1 "cannot reach another limited member" "Default=0x7fff, ipoib: ALL=full;" -- "${NET4}2"
 }
 
 partition_has_no_group()
@@ -227,8 +275,52 @@ peer_is_gone()
 	breaks_at echo "${NET4}2" "it has gone since" firewall
 	link_flap h1
 	breaks_at neighbour "${NET4}2" "does not answer ARP: it is down"
-	know_peer h1 "${NET4}2" "$(link_get h2 address)"
-	breaks_at path "${NET4}2" "the peer's port has left the fabric," ibnetdiscover
+}
+
+port_is_not_on_the_fabric()
+{
+	local address
+
+	address=$(link_get h2 address)
+	know_peer h1 "${NET4}77" "${address%:*:*}:77:77"
+	breaks_at path "${NET4}77" "the peer's port has left the fabric," ibnetdiscover
+}
+
+# neighbour_table_is_full 4|6: with a limit of zero, the table takes no new entry.
+neighbour_table_is_full()
+{
+	local address
+
+	address=$(address_of "$1" h2)
+	afresh
+	put_for_now "/proc/sys/net/ipv$1/neigh/default/gc_thresh3" 0
+	link_flap h1 h2
+	breaks_at neighbour "$address" "this host's neighbour table is full" "net.ipv$1.neigh.default.gc_thresh3"
+	drop_privilege
+	breaks_at neighbour "$address" "this host's neighbour table is full"
+}
+
+# The rule lets the route be looked up, and refuses only the UDP probes.
+this_host_refuses_to_send()
+{
+	afresh
+	ip_on h1 "rule add ipproto udp dport 9 prohibit"
+	defer ip_on h1 "rule del ipproto udp dport 9 prohibit"
+	drop_privilege
+	breaks_at route "${NET4}2" "this host cannot send to ${NET4}2: Permission denied"
+}
+
+# h1 believes that an address of h2 is on another port, until it asks again.
+address_has_left_the_port()
+{
+	local address
+
+	afresh
+	address=$(link_get h2 address)
+	defer on h1 sysctl -qw net.ipv4.neigh.ib0.{delay_first_probe_time=5,ucast_solicit=3}
+	on h1 sysctl -qw net.ipv4.neigh.ib0.{delay_first_probe_time=1,ucast_solicit=0}
+	ip_on h1 "neigh replace ${NET4}2 lladdr ${address%:*:*:*:*:*:*:*:*}:00:02:c9:03:00:77:00:01 dev ib0 nud stale"
+	exits 1 "${NET4}2 has moved to GUID $(port_guid h2)" ipoibstat --timeout "$PATIENCE" --check 0x0002c90300770001
 }
 
 # connection_fails refuse|drop TEXT
@@ -256,6 +348,8 @@ large_packets_are_lost()
 {
 	defer fault_clear h1
 	fault_drop_over h1 1100
+	breaks_at mtu "${NET4}2" "small packets pass, but those of 2044 bytes are lost"
+	drop_privilege
 	breaks_at mtu "${NET4}2" "small packets pass, but those of 2044 bytes are lost"
 }
 
@@ -287,7 +381,11 @@ no_multicast_lids_left()
 add_cases resolves_what_is_missing passes_in_connected_mode takes_any_name_of_a_peer needs_no_privilege \
 	follows_a_gateway interface_down cable_out no_subnet_manager subnet_manager_has_died \
 	pkey_not_in_the_table peer_has_another_pkey both_are_limited_members partition_has_no_group \
-	no_route peer_is_gone peer_takes_no_connections unequal_mtus
+	no_route peer_is_gone port_is_not_on_the_fabric peer_takes_no_connections unequal_mtus \
+	known_peer_is_gone_without_privilege known_path_passes_only_while_the_peer_answers \
+	default_partition_becomes_limited this_host_refuses_to_send address_has_left_the_port
+add_case arp_table_is_full neighbour_table_is_full 4
+add_case ipv6_neighbour_table_is_full neighbour_table_is_full 6
 on_softib add_cases port_is_not_admitted_to_the_group group_too_large_for_the_port \
 	group_too_fast_for_the_port path_queries_are_lost large_packets_are_lost
 on_softib add_case connection_is_rejected connection_fails refuse "the peer rejects the connection"

@@ -3,7 +3,13 @@
 #
 # Running ipoibstat on h1. A test sources this file after the others.
 
-ipoibstat() { on h1 "$HELPERS/ipoibstat" "$@"; }
+# RUN_AS is a command that goes before it.
+RUN_AS=()
+
+ipoibstat() { on h1 "${RUN_AS[@]}" "$HELPERS/ipoibstat" "$@"; }
+
+# drop_privilege: for the rest of the case, ipoibstat runs as a user who may not ping.
+drop_privilege() { RUN_AS=(setpriv --reuid 65534 --regid 65534 --clear-groups --inh-caps=-all); }
 
 # holds FILTER [NAME]: jq finds it true of the JSON for that name, by default ib0.
 holds() { ipoibstat --json "${2:-ib0}" | jq -e ".[0] | $1"; }

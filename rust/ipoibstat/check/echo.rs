@@ -24,14 +24,11 @@ fn checksum(bytes: &[u8]) -> u16 {
 pub(super) struct Echo {
     /// An ICMP socket, for which the standard library has no type of its own.
     socket: UdpSocket,
-    is_ipv4: bool,
+    to: SocketAddr,
     sequence: u16,
 }
 
 impl Echo {
-    /// A size that every link carries whole.
-    pub(super) const SMALLEST: u32 = 68;
-
     /// Gives nothing if the caller may not ping. Root may have only raw sockets, and others never do.
     pub(super) fn open(to: SocketAddr) -> io::Result<Option<Self>> {
         let (family, protocol) = match to {
@@ -44,22 +41,21 @@ impl Echo {
             Err(Errno::PERM | Errno::ACCESS) => return Ok(None),
             other => UdpSocket::from(other?),
         };
-        socket.connect(to)?;
         Ok(Some(Self {
             socket,
-            is_ipv4: to.is_ipv4(),
+            to,
             sequence: 0,
         }))
     }
 
-    /// An echo request that makes an IP packet of `size` bytes. Its data tells it from any other.
-    fn request(&mut self, size: u32) -> Vec<u8> {
-        let (kind, ip_header) = if self.is_ipv4 { (8, 20) } else { (128, 40) };
+    /// An echo request of `length` bytes. Its data tells it from any other.
+    fn request(&mut self, length: usize) -> Vec<u8> {
+        let kind = if self.to.is_ipv4() { 8 } else { 128 };
         self.sequence = self.sequence.wrapping_add(1);
         let mut request = vec![kind, 0, 0, 0, 0, 0];
         request.extend(self.sequence.to_be_bytes());
         request.extend(std::process::id().to_be_bytes());
-        request.resize((size.max(Self::SMALLEST) - ip_header) as usize, 0);
+        request.resize(length, 0);
         // For IPv6 the kernel replaces it.
         let sum = checksum(&request);
         request[2..4].copy_from_slice(&sum.to_be_bytes());
@@ -71,18 +67,18 @@ impl Echo {
         // A raw IPv4 socket puts the IP header in front.
         let start = packet.len().checked_sub(request.len());
         start.map(|start| &packet[start..]).is_some_and(|reply| {
-            reply[0] == if self.is_ipv4 { 0 } else { 129 }
+            reply[0] == if self.to.is_ipv4() { 0 } else { 129 }
                 && reply[ICMP_HEADER..] == request[ICMP_HEADER..]
         })
     }
 
-    pub(super) fn is_answered(&mut self, size: u32, timeout: Duration) -> bool {
-        let (request, deadline) = (self.request(size), Instant::now() + timeout);
+    pub(super) fn is_answered(&mut self, length: usize, timeout: Duration) -> io::Result<bool> {
+        let (request, deadline) = (self.request(length), Instant::now() + timeout);
+        // This needs a route, so it waits until a packet is due.
+        self.socket.connect(self.to)?;
         // An ICMP error for an earlier request would fail this one.
-        let _ = self.socket.take_error();
-        if self.socket.send(&request).is_err() {
-            return false;
-        }
+        self.socket.take_error()?;
+        self.socket.send(&request)?;
         let mut packet = vec![0; 1 << 16];
         // A timeout of zero is refused, which ends the wait.
         while self
@@ -95,15 +91,15 @@ impl Echo {
                 .recv(&mut packet)
                 .is_ok_and(|len| self.is_reply(&packet[..len], &request))
             {
-                return true;
+                return Ok(true);
             }
         }
-        false
+        Ok(false)
     }
 
     /// How many packets of its IP version this host has put together from fragments.
     pub(super) fn reassembled(&self) -> Option<u64> {
-        if !self.is_ipv4 {
+        if !self.to.is_ipv4() {
             let table = fs::read_to_string("/proc/net/snmp6").ok()?;
             return table
                 .lines()

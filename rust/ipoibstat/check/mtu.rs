@@ -6,11 +6,12 @@
 //! shows in this host's count of reassembled packets.
 
 use super::{
-    echo::Echo,
+    probe::Probe,
     step::{Checked, Step},
 };
+use crate::advice;
 use proto::frame::MAX_MTU;
-use std::time::Duration;
+use std::{io, time::Duration};
 
 const TIMEOUT: Duration = Duration::from_millis(500);
 /// How often a size is tried before its loss, or its fragments, are believed.
@@ -26,15 +27,21 @@ pub(super) struct Limit {
     pub(super) is_on_link: bool,
 }
 
-fn passes(echo: &mut Echo, size: u32) -> bool {
-    (0..TRIES).any(|_| echo.is_answered(size, TIMEOUT))
+/// Together the tries outlast the second for which Linux may hold back a "port unreachable".
+fn passes(probe: &mut Probe, size: u32) -> io::Result<bool> {
+    for _ in 0..TRIES {
+        if probe.is_answered(size, TIMEOUT)? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// Whether a reply of this size comes in one piece. Others' fragments can hide that, but not feign it.
-fn returns_whole(echo: &mut Echo, size: u32) -> bool {
+fn returns_whole(probe: &mut Probe, size: u32) -> bool {
     (0..TRIES).any(|_| {
-        let before = echo.reassembled();
-        echo.is_answered(size, TIMEOUT) && echo.reassembled() == before
+        let before = probe.reassembled();
+        matches!(probe.is_answered(size, TIMEOUT), Ok(true)) && probe.reassembled() == before
     })
 }
 
@@ -47,23 +54,17 @@ fn largest(mut low: u32, mut high: u32, mut holds: impl FnMut(u32) -> bool) -> u
     low
 }
 
-pub(super) fn unchecked(limit: &Limit) -> Step {
-    Step::skipped(
-        "mtu",
-        format!(
-            "it should be {}, and only a ping can confirm that",
-            limit.usable
-        ),
-    )
-}
-
-pub(super) fn check(echo: &mut Echo, limit: &Limit) -> Checked<Step> {
+pub(super) fn check(probe: &mut Probe, limit: &Limit) -> Checked<Step> {
     let Limit {
         interface,
         usable,
         is_on_link,
     } = *limit;
-    if !passes(echo, usable) {
+    let unsent = |error| {
+        let finding = format!("this host cannot send a packet of {usable} bytes: {error}");
+        Step::pending("mtu", finding, advice::CHECK_SENDER)
+    };
+    if !passes(probe, usable).map_err(unsent)? {
         return Err(Step::pending(
             "mtu",
             format!("small packets pass, but those of {usable} bytes are lost"),
@@ -78,23 +79,30 @@ pub(super) fn check(echo: &mut Echo, limit: &Limit) -> Checked<Step> {
             "Larger packets are fragmented or refused. Check the step above, and \"ip route get\".";
         return Ok(Step::warning("mtu", finding, advice));
     }
+    if probe.reassembled().is_none() {
+        let finding = format!(
+            "packets of {usable} bytes arrive; to learn the peer's MTU too, this needs root or a \
+             group in net.ipv4.ping_group_range, and /proc/net"
+        );
+        return Ok(Step::passed("mtu", finding));
+    }
     let passed = Step::passed("mtu", format!("packets of {usable} bytes pass"));
     if !is_on_link {
         return Ok(passed);
     }
     let advice = "Give both hosts the same mode and MTU: \"ip -d link\" shows them.";
     let unequal = |theirs| format!("the peer's MTU is {theirs}, and ours is {usable}");
-    if !returns_whole(echo, usable) {
-        let theirs = largest(Echo::SMALLEST, usable, |size| returns_whole(echo, size));
+    if !returns_whole(probe, usable) {
+        let theirs = largest(Probe::SMALLEST, usable, |size| returns_whole(probe, size));
         // On a host that gets fragments all the time, the search ends anywhere.
-        if returns_whole(echo, theirs)
-            && returns_whole(echo, theirs)
-            && !returns_whole(echo, theirs + 1)
+        if returns_whole(probe, theirs)
+            && returns_whole(probe, theirs)
+            && !returns_whole(probe, theirs + 1)
         {
             return Err(Step::broken("mtu", unequal(theirs), advice));
         }
-    } else if usable < MAX_MTU && returns_whole(echo, usable + 1) {
-        let theirs = largest(usable + 1, MAX_MTU + 1, |size| returns_whole(echo, size));
+    } else if usable < MAX_MTU && returns_whole(probe, usable + 1) {
+        let theirs = largest(usable + 1, MAX_MTU + 1, |size| returns_whole(probe, size));
         return Ok(Step::warning("mtu", unequal(theirs), advice));
     }
     Ok(passed)

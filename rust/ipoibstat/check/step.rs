@@ -76,6 +76,17 @@ impl Step {
         }
     }
 
+    /// Puts a likelier cause, and its cure, before those that the step has.
+    pub(super) fn with_cause(self, cause: &str, advice: &str) -> Self {
+        Self {
+            finding: format!("{cause}; {}", self.finding),
+            advice: self
+                .advice
+                .map(|rest| format!("{advice} Otherwise: {rest}")),
+            ..self
+        }
+    }
+
     /// Whether it is worth waiting for.
     pub(super) fn may_pass(&self) -> bool {
         self.outcome == Outcome::Pending

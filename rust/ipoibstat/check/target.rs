@@ -5,7 +5,7 @@
 use crate::{
     exit::{Error, Result},
     host::{items, text, Host},
-    select::{Name, DISCARD_PORT},
+    name::{Name, DISCARD_PORT},
     stack::{self, Neighbour},
 };
 use proto::address::{Gid, Guid};
@@ -68,30 +68,42 @@ fn guid_of(host: &Host, name: &Name) -> Option<Guid> {
     known.or(written).or(name.gid.filter(is_gid).map(Gid::guid))
 }
 
-pub(super) fn address(host: &Host, peer: &str) -> Result<SocketAddr> {
-    let name = Name::parse(peer);
-    let found = if let Some(guid) = guid_of(host, &name) {
-        known_address(host, guid).or_else(|| on_first_link(host, link_local(guid)))
-    } else {
-        // A host name may have addresses on other networks too.
-        let is_elsewhere = |to: &&SocketAddr| {
-            let device = stack::route(**to).map(|route| route.device);
-            !host
-                .links
-                .iter()
-                .any(|link| device.is_some_and(host.carried_by(link)))
-        };
-        match name.addresses.iter().min_by_key(is_elsewhere) {
-            Some(SocketAddr::V6(to)) if to.ip().is_unicast_link_local() && to.scope_id() == 0 => {
-                on_first_link(host, *to.ip())
-            }
-            other => other.copied(),
+/// The first of a name's addresses that is routed over IPoIB. A host may be on other networks too.
+fn routed_address(host: &Host, name: &Name) -> Option<SocketAddr> {
+    let is_elsewhere =
+        |to: &&SocketAddr| !stack::route(**to).is_ok_and(|route| host.carries(route.device));
+    match name.addresses.iter().min_by_key(is_elsewhere)? {
+        SocketAddr::V6(to) if to.ip().is_unicast_link_local() && to.scope_id() == 0 => {
+            on_first_link(host, *to.ip())
         }
-    };
-    found.ok_or_else(|| {
-        Error::not_found(match name.lid {
-            Some(lid) => format!("no peer is known at LID {lid}; \"smpquery nodeinfo {lid}\" gives the port GUID to check"),
-            None => format!("\"{peer}\" is no IP address, LID, GID or GUID, and no host has that name"),
-        })
-    })
+        other => Some(*other),
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Target {
+    pub(super) address: SocketAddr,
+    /// The port that must have the address, if the peer was named by its port.
+    pub(super) guid: Option<Guid>,
+}
+
+impl Target {
+    pub(super) fn find(host: &Host, peer: &str) -> Result<Self> {
+        let name = Name::parse(peer);
+        let guid = guid_of(host, &name);
+        let address = match guid {
+            Some(guid) => {
+                known_address(host, guid).or_else(|| on_first_link(host, link_local(guid)))
+            }
+            None => routed_address(host, &name),
+        };
+        let address = address.ok_or_else(|| {
+            let why = name.resolver_error.map_or(String::new(), |error| format!(" ({error})"));
+            Error::not_found(match name.lid {
+                Some(lid) => format!("no peer is known at LID {lid}; \"smpquery nodeinfo {lid}\" gives the port GUID to check"),
+                None => format!("\"{peer}\" is no IP address, LID, GID or GUID, and no host has that name{why}"),
+            })
+        })?;
+        Ok(Self { address, guid })
+    }
 }

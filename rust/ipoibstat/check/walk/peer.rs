@@ -1,0 +1,213 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The steps of a check from the neighbour table to the peer's answer.
+
+use super::Walk;
+use crate::{
+    advice,
+    check::{
+        probe::Outcome,
+        step::{Checked, Step},
+    },
+    host::{items, text},
+    show::cell,
+    stack::Neighbour,
+};
+use proto::address::{Gid, PKey};
+use serde_json::Value;
+use std::net::{IpAddr, Ipv6Addr};
+
+/// The group in which neighbour discovery asks for an address (RFC 4391, section 4).
+fn solicited_node_group(address: Ipv6Addr, pkey: PKey) -> Gid {
+    let bits = 0xff12_601b_0000_0000_0000_0001_ff00_0000 | (address.to_bits() & 0xff_ffff);
+    Gid::from_bytes(bits.to_be_bytes()).in_partition(pkey)
+}
+
+impl<'a> Walk<'a> {
+    /// Why neighbour discovery cannot be sent, if its group says so.
+    fn unsolicited(&self, address: IpAddr) -> Option<Step> {
+        let (IpAddr::V6(address), Some(pkey)) =
+            (address, proto::text::number(self.field("pkey").as_bytes()))
+        else {
+            return None;
+        };
+        let gid = solicited_node_group(address, PKey::new(pkey as u16)).to_string();
+        let group = items(&self.link["groups"])
+            .iter()
+            .find(|group| group["gid"] == gid)?;
+        let (why, advice) = advice::for_group(group["last_error"].as_str()?);
+        Some(Step::pending(
+            "neighbour",
+            format!("neighbour discovery needs the group {gid}, and {why}"),
+            advice,
+        ))
+    }
+
+    fn unanswered(&self, address: IpAddr) -> Step {
+        let (protocol, pkey) = (
+            if address.is_ipv4() {
+                "ARP"
+            } else {
+                "neighbour discovery"
+            },
+            self.field("pkey"),
+        );
+        Step::pending(
+            "neighbour",
+            format!(
+                "{address} does not answer {protocol}: it is down or has another address, it is not \
+                 in partition {pkey}, or it gets no path to us from the subnet manager"
+            ),
+            "Run ipoibstat on the peer and compare the P_Key, and try \"sminfo\".",
+        )
+    }
+
+    fn next_hop(&self) -> IpAddr {
+        self.gateway().unwrap_or(self.to)
+    }
+
+    pub(super) fn next_hop_entry(&self) -> Option<&'a Neighbour> {
+        let mut neighbours = self.host.neighbours_of(self.link);
+        neighbours.find(|it| it.address == self.next_hop())
+    }
+
+    pub(super) fn table_full(&self) -> Step {
+        let version = if self.to.is_ipv4() { 4 } else { 6 };
+        Step::pending(
+            "neighbour",
+            format!("this host's neighbour table is full, so it cannot resolve {}", self.next_hop()),
+            format!(
+                "Raise net.ipv{version}.neigh.default.gc_thresh3, and gc_thresh2 with it, above the \
+                 number of neighbours of all network namespaces together."
+            ),
+        )
+    }
+
+    fn neighbour(&mut self) -> Checked<&'a Neighbour> {
+        let address = self.next_hop();
+        let neighbour = self.next_hop_entry().ok_or_else(|| {
+            self.unsolicited(address)
+                .unwrap_or_else(|| self.unanswered(address))
+        })?;
+        let at = neighbour.at.destination;
+        if self.guid.is_some_and(|guid| guid != at.gid.guid()) {
+            return Err(Step::broken(
+                "neighbour",
+                format!(
+                    "{address} has moved to GUID {}, which is another port",
+                    at.gid.guid()
+                ),
+                "Check again, which tries another address of the port that you named.",
+            ));
+        }
+        let finding = format!(
+            "{address} is at GUID {}, queue pair {}",
+            at.gid.guid(),
+            at.qpn.get()
+        );
+        self.passed.push(Step::passed("neighbour", finding));
+        Ok(neighbour)
+    }
+
+    fn path(&mut self, neighbour: &Neighbour) -> Checked<&'a Value> {
+        let at = neighbour.at.destination;
+        let is_neighbour =
+            |peer: &&Value| peer["gid"] == at.gid.to_string() && peer["qpn"] == at.qpn.get();
+        let Some(peer) = items(&self.link["peers"]).iter().find(is_neighbour) else {
+            let advice = "Look for tx_table_full among the drops of ipoibstat, and for a firewall on this host.";
+            return Err(Step::pending(
+                "path",
+                "the driver has taken no packet for it",
+                advice,
+            ));
+        };
+        let (why, advice) = advice::for_path(text(&peer["last_error"]));
+        let way = format!("LID {}, {}", cell(&peer["lid"]), cell(&peer["rate"]));
+        let is_failing = text(&peer["last_error"]).starts_with("sa-");
+        self.passed.push(match text(&peer["state"]) {
+            "stale" if is_failing => Step::warning(
+                "path",
+                format!("{way} is an old answer, since {why}"),
+                advice,
+            ),
+            "resolved" | "stale" => Step::passed("path", way),
+            _ => return Err(Step::pending("path", why, advice)),
+        });
+        Ok(peer)
+    }
+
+    fn connection(&self, neighbour: &Neighbour, peer: &Value) -> Checked<Step> {
+        if self.link["mode"] != "connected" {
+            return Ok(Step::skipped("connection", "datagram mode needs none"));
+        }
+        if !neighbour.at.connectable {
+            let finding = "the peer takes no connections, so it gets datagrams";
+            return Ok(Step::warning(
+                "connection",
+                finding,
+                "Use one mode on all hosts of the partition.",
+            ));
+        }
+        if peer["connection"] != "open" {
+            let (why, advice) = advice::for_connection(text(&peer["last_error"]));
+            return Err(Step::pending("connection", why, advice));
+        }
+        Ok(Step::passed(
+            "connection",
+            format!("open, after {} reconnections", cell(&peer["reconnections"])),
+        ))
+    }
+
+    fn echo(&self, outcome: &Outcome) -> Checked<Step> {
+        let to = self.to;
+        let (probe, otherwise) = match outcome.is_ping {
+            true => ("ping", ""),
+            false => (
+                "a UDP probe",
+                " If a firewall passes only ping, check as root or from a group in net.ipv4.ping_group_range.",
+            ),
+        };
+        if matches!(outcome.answer, Ok(true)) {
+            let finding = match outcome.is_ping {
+                true => format!("{to} answers"),
+                false => format!("{to} answers {probe}"),
+            };
+            return Ok(Step::passed("echo", finding));
+        }
+        Err(Step::pending(
+            "echo",
+            format!(
+                "{to} does not answer {probe}: either it has gone since the steps above were \
+                 resolved, or a firewall or a missing route back drops the packets"
+            ),
+            format!(
+                "Check the peer. After \"ip neigh flush to {}\" here, another check tells the two \
+                 apart.{otherwise}",
+                self.next_hop()
+            ),
+        ))
+    }
+
+    fn steps_to_peer(&mut self, outcome: &Outcome) -> Checked<&'a Value> {
+        let neighbour = self.neighbour()?;
+        let peer = self.path(neighbour)?;
+        self.passed.push(self.connection(neighbour, peer)?);
+        self.passed.push(self.echo(outcome)?);
+        Ok(peer)
+    }
+
+    /// Walks these steps, and returns the driver's record of the peer.
+    ///
+    /// Two limited members fail at whichever step has nothing left from when one was a full member.
+    pub(super) fn peer(&mut self, outcome: &Outcome) -> Checked<&'a Value> {
+        self.steps_to_peer(outcome).map_err(|step| {
+            if self.link["membership"] != "limited" || matches!(outcome.answer, Ok(true)) {
+                return step;
+            }
+            step.with_cause(
+                "this port is a limited member, and cannot reach another limited member",
+                &advice::for_limited_member(&self.field("pkey")),
+            )
+        })
+    }
+}
