@@ -9,6 +9,15 @@ groups:
         for: 5m
         annotations:
           summary: "{{ $labels.instance }} is not running ipoib_rs"
+      - alert: IpoibMetricsStale
+        expr: time() - node_textfile_mtime_seconds{file=~"(.*/)?ipoib.prom"} > 300
+        annotations:
+          summary: "The IPoIB metrics of {{ $labels.instance }} are old; check ipoibstat-metrics.timer there"
+      - alert: IpoibNoLink
+        expr: ipoib_driver_loaded == 1 unless on (instance) ipoib_link_carrier == 1
+        for: 5m
+        annotations:
+          summary: "{{ $labels.instance }} has no IPoIB interface with carrier; run ipoibstat there"
       - alert: IpoibNoCarrier
         expr: ipoib_link_carrier == 0 unless on (instance, device) ipoib_link_state{state="down"}
         for: 2m
