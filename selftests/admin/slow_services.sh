@@ -6,48 +6,32 @@
 
 # shellcheck source=selftests/lib/links.sh
 . "${0%/*}/lib/links.sh"
+# shellcheck source=selftests/lib/services.sh
+. "$LIB/services.sh"
 
 PARTITIONS+=' red=0x0001, ipoib: ALL=full;'
 PATIENCE=$((PATIENCE * 2))
 GUID=00:02:c9:03:00:00:09:01
 CLIENT=/sys/class/net/ibclient
-# The default is that of the guest.
-MANUAL=${MANUAL:-/srv/Documentation/configuration.md}
 
 # The client identifier that most provisioning systems build from a port GUID.
 ID_PREFIX=ff:00:00:00:00:00:02:00:00:02:c9:00
-
-# configure FILE LINE...: until clean-up.
-configure()
-{
-	mkdir -p "${1%/*}"
-	printf '%s\n' "${@:2}" >"$1"
-	defer rm "$1"
-}
 
 setup()
 {
 	local host
 
-	[[ ! -e /run/udev/control && ! -e /run/dbus/system_bus_socket ]] ||
-		skip "this machine's own udev or D-Bus is running"
+	no_services_running
 	# A child has its parent's GUID, and a dot in its name.
 	configure /run/udev/rules.d/70-ipoib-selftest.rules \
 		"ACTION==\"add\", SUBSYSTEM==\"net\", KERNEL==\"ib[0-9]*\", ATTR{type}==\"32\", \
 KERNEL!=\"*.*\", ATTR{address}==\"?*$GUID\", NAME=\"ibclient\""
-	# networkd makes its DHCP identifier from this.
-	[[ -s /etc/machine-id ]] || configure /etc/machine-id "$(systemd-id128 new)"
 	hosts_up h1 h2 h3
 	for host in h1 h2 h3; do
 		net_up "$host" red 1 "link add name red link ib0 type ipoib pkey 0x8001"
 	done
 
-	defer rm -f /run/udev/control /run/dbus/system_bus_socket
-	spawn /usr/lib/systemd/systemd-udevd
-	mkdir -p /run/dbus
-	spawn dbus-daemon --system --nofork --nopidfile
-	wait_for udevadm control --ping
-	wait_for test -e /run/dbus/system_bus_socket
+	start_udev_and_dbus
 	spawn_on h1 dnsmasq --keep-in-foreground --conf-file=/dev/null --pid-file --port=0 --user=root \
 		--no-ping --leasefile-ro --log-facility="$WORK/dnsmasq.log" --dhcp-authoritative \
 		--dhcp-range="${NET4}100,${NET4}199,2m" --dhcp-range=10.1.0.100,10.1.0.199,2m \
@@ -62,16 +46,6 @@ client_add()
 	defer hca_del client
 	wait_for test -e "$CLIENT"
 	udevadm settle
-}
-
-# has_address INTERFACE PREFIX
-has_address() { [[ $(ip -4 -br address show "$1") == *" $2"* ]]; }
-
-# leased INTERFACE PREFIX SERVER
-leased()
-{
-	wait_for has_address "$1" "$2"
-	wait_for ping -nqc 1 -W 2 -I "$1" "$3"
 }
 
 acknowledgements() { grep -c 'DHCPACK(ib0)' "$WORK/dnsmasq.log"; }
@@ -105,75 +79,6 @@ networkd_makes_a_child_and_holds_leases()
 	wait_for not has_address ibclient "$NET4"
 	cable_plug client
 	leased ibclient "${NET4}1" "${NET4}1"
-}
-
-# start_network_manager PREFIX: it manages only the interfaces whose names start so.
-start_network_manager()
-{
-	configure /run/NetworkManager/conf.d/ipoib-selftest.conf '[main]' plugins=keyfile dns=none \
-		hostname-mode=none auth-polkit=false 'no-auto-default=*' \
-		'[keyfile]' "unmanaged-devices=*,except:interface-name:$1*"
-	spawn NetworkManager --no-daemon
-}
-
-# quote FILE: until clean-up, the file is as the manual gives it.
-quote()
-{
-	configure "$1" "$(sed -n "\\|^# $1\$|,/^\`\`\`/p" "$MANUAL" | grep -v '^```')"
-}
-
-# generate_from FILE: what "netplan generate" does before it calls systemd, which the guest does not run.
-generate_from()
-{
-	quote "$1"
-	chmod 600 "$1"
-	defer find /run -xdev -type f -name '*netplan*' -delete
-	/usr/libexec/netplan/generate
-}
-
-# client_as_ib0: the manual's name, which OpenSM's port may have taken.
-client_as_ib0()
-{
-	[[ ! -e /sys/class/net/ib0 ]] || ip link set ib0 name ibsm
-	client_add
-	ip link set ibclient name ib0
-}
-
-netplan_with_networkd()
-{
-	defer udevadm control --reload
-	quote /etc/udev/rules.d/60-ipoib-mode.rules
-	udevadm control --reload
-	client_as_ib0
-	quote /etc/systemd/network/60-ib0.8001.netdev
-	quote /etc/systemd/network/10-netplan-ib0.network.d/partition.conf
-	generate_from /etc/netplan/60-ipoib.yaml
-	spawn /usr/lib/systemd/systemd-networkd
-}
-
-netplan_with_network_manager()
-{
-	client_as_ib0
-	generate_from /etc/netplan/50-ipoib.yaml
-	start_network_manager ib0
-}
-
-# netplan_raises_a_parent_and_a_partition networkd|network_manager verbs|enhanced
-netplan_raises_a_parent_and_a_partition()
-{
-	local name
-
-	[[ -f $MANUAL ]] || skip "needs configuration.md in MANUAL"
-	[[ $2 == verbs ]] || ours_only
-	DATA_PATH=$2 "netplan_with_$1"
-	leased ib0 "${NET4}9/" "${NET4}1"
-	leased ib0.8001 10.1.0.9/ 10.1.0.1
-	for name in ib0 ib0.8001; do
-		expect_in "$(ip -d link show "$name")" "mode connected"
-		[[ $DRIVER != ipoib_rs ]] || file_is "/sys/class/net/$name/data_path" "$2"
-	done
-	wait_for ping -nqc 1 -W 2 -M "do" -s 60000 "${NET4}1"
-	wait_for ping -nqc 1 -W 2 -M "do" -s 60000 10.1.0.1
 }
 
 network_manager_activates_a_parent_and_a_partition()
@@ -281,11 +186,6 @@ pinned_lease_survives_a_reload()
 
 add_cases udev_names_by_guid networkd_makes_a_child_and_holds_leases \
 	network_manager_activates_a_parent_and_a_partition keepalived_moves_virtual_addresses
-for renderer in networkd network_manager; do
-	for path in verbs enhanced; do
-		add_case "netplan_with_${renderer}_on_$path" netplan_raises_a_parent_and_a_partition "$renderer" "$path"
-	done
-done
 # This one leaves h2 and h3 without interfaces.
 add_cases pinned_lease_survives_a_reload
 run_cases "$@"
