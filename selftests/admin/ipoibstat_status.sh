@@ -23,7 +23,7 @@ checks()
 
 	reports=$(ipoibstat --json "${@:3}") || status=$?
 	expect_eq "$(jq -r 'map("\(.peer)=\(.ok)") | join(" ")' <<<"$reports")" "$2" "the result of ${*:3}"
-	expect_eq $status "$1" "the exit status of ${*:3}"
+	expect_eq "$status" "$1" "the exit status of ${*:3}"
 }
 
 # set_down INTERFACE: until clean-up.

@@ -71,7 +71,7 @@ fall_back()
 	driver_unload ipoib_rs
 	driver_load ib_ipoib
 	for host in h1 h2 h3; do
-		host_attach $host ib_ipoib
+		host_attach "$host" ib_ipoib
 	done
 }
 

@@ -58,7 +58,7 @@ works_in()
 	leased ibclient.8001 10.1.0.9/ 10.1.0.1
 	for name in ibclient ibclient.8001; do
 		expect_in "$(ip -d link show "$name")" "mode $1"
-		wait_for file_is "/sys/class/net/$name/mtu" $mtu
+		wait_for file_is "/sys/class/net/$name/mtu" "$mtu"
 		[[ ! -d /sys/module/ipoib_rs ]] || file_is "/sys/class/net/$name/data_path" "$2"
 	done
 	wait_for ping -nqc 1 -W 2 -M "do" -s $((mtu - 28)) "${NET4}1"
