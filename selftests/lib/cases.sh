@@ -134,6 +134,8 @@ _run_case()
 		eval "$2"
 	) >"$WORK/output" 2>&1
 	set -- "$1" $?
+	# A skip in a condition or an argument ends only its subshell, and the case may go on to succeed.
+	[[ $2 != 0 || ! -s $WORK/skip ]] || set -- "$1" $KSFT_SKIP
 	((SECONDS - start < 10)) || say "$1 took $((SECONDS - start)) s"
 	_report "$@"
 }
@@ -156,21 +158,23 @@ _finish()
 }
 
 # run_cases [PATTERN...]: runs the cases whose names match a shell pattern, or all of them.
+# Every pattern must match, so that a case which is renamed does not drop out of a run unnoticed.
 run_cases()
 {
-	local _index _pattern
+	local _index _pattern _matched
 
 	_selected=() _number=0 _failed=0
-	for _index in "${!_names[@]}"; do
-		for _pattern in "${@:-*}"; do
+	for _pattern in "${@:-*}"; do
+		_matched=
+		for _index in "${!_names[@]}"; do
 			# shellcheck disable=SC2053
-			[[ ${_names[_index]} == $_pattern ]] && _selected+=("$_index") && break
+			[[ ${_names[_index]} != $_pattern ]] || _selected[_index]=$_index _matched=yes
 		done
-	done
-	if ((${#_selected[@]} == 0)); then
-		printf '%s\n' "No case matches. The cases are:" "${_names[@]}" >&2
+		[[ ! $_matched ]] || continue
+		printf '%s\n' "No case matches $_pattern. The cases are:" "${_names[@]}" >&2
 		exit $KSFT_FAIL
-	fi
+	done
+	_selected=("${_selected[@]}")
 
 	echo "KTAP version 1"
 	if ((EUID != 0)); then
