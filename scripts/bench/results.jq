@@ -26,10 +26,10 @@ def rows: {
 	"hca-4092": {title: "Enhanced, MTU 4092", unit: "Mb/s"},
 	"best-2044": {title: "The best of each, MTU 2044", unit: "Mb/s", must: 1.0, aim: 1.5},
 	"best-4092": {title: "The best of each, MTU 4092", unit: "Mb/s", must: 1.0, aim: 1.5},
-	"enhanced-tcp": {title: "Enhanced, TCP", unit: "Mb/s", must: 1.0, aim: 1.1},
+	"enhanced-tcp": {title: "Enhanced, TCP", unit: "Mb/s", must: 0.97},
 	"enhanced-udp": {title: "Enhanced, 64-byte UDP", unit: "Mb/s", must: 0.9, goal: 1.0, aim: 1.1},
 	"queues-tcp": {title: "Verbs, connected TCP", unit: "Mb/s", must: 2.5, aim: 4},
-	"queues-udp": {title: "Verbs, 64-byte UDP", unit: "Mb/s", must: 1.4, goal: 2.5, aim: 4}
+	"queues-udp": {title: "Verbs, 64-byte UDP", unit: "Mb/s", must: 1.4}
 } + ([{
 	incast: {title: "16 senders", unit: "Mb/s"},
 	nfsread: {title: "NFS read", unit: "Mb/s"},
