@@ -7,7 +7,8 @@
 declare -A PINS=([6.18]=6.18.15 [6.19]=6.19.14 [7.0]=7.0.13 [7.1]=7.1.13 [7.2]=7.2.12 [7.3]=7.3.4)
 PINNED=${PINS[$LINUX]:?is not a supported series}
 QUICK_STACKTRACE=$checkout/scripts/kernel-config/stacktrace.c
-COUNT_LEAVE_FIRST='/^static void leave_handler(.*,$/,/^}/ { s/retries > 0/retries-- > 0/; s/group->retries--;/return;/ }'
+# Only faults that no driver can avoid are patched, so that the tests meet the others.
+DEBUG_PATCHES=("$checkout/Documentation/upstream/leave-retry.patch")
 
 # Debian's names for the architecture and the kernel, and the kernel's own for its image.
 case $SERIES in
@@ -155,15 +156,19 @@ configure()
 	fi
 }
 
-# The debug kernel differs from Debian's source in two files, which Kbuild finds in the output
-# directory first. Documentation/faults.md describes the use after free that the second is spared.
+# The files in which the debug kernel differs from Debian's source go in its output directory, where
+# Kbuild looks first.
 override_sources()
 {
-	local out=$cache/$linux/$flavour multicast=drivers/infiniband/core/multicast.c
+	local out=$cache/$linux/$flavour
 
 	install -Dm644 -t "$out/kernel" "$QUICK_STACKTRACE"
-	sed "$COUNT_LEAVE_FIRST" "$cache/$linux/src/$multicast" | install -Dm644 /dev/stdin "$out/$multicast"
+	debug_diffs | sed -n 's|^+++ b/||p' | sort -u | env -C "$cache/$linux/src" xargs cp --parents -t "$out"
+	debug_diffs | in_root patch --force --no-backup-if-mismatch -s -p1 -F0 -d "/mnt/$linux/$flavour"
 }
+
+# Prints the debug kernel's patches without their messages, which can so change without a rebuild.
+debug_diffs() { sed -s '0,/^diff --git /d' "${DEBUG_PATCHES[@]}"; }
 
 prepare_own()
 {
@@ -202,7 +207,7 @@ set_up_kernel()
 		return
 	fi
 	inputs+=$'\n'$(wanted_options)
-	[[ $flavour == stock ]] || inputs+=$'\n'$(<"$QUICK_STACKTRACE")$COUNT_LEAVE_FIRST
+	[[ $flavour == stock ]] || inputs+=$'\n'$(cat "$QUICK_STACKTRACE" && debug_diffs)
 	step "$cache/$linux/$flavour-headers.stamp" "$inputs" prepare_own
 	[[ $1 == headers ]] || step "$cache/$linux/$flavour.stamp" "$inputs" build_own
 	[[ $2 != connectx ]] || step "$cache/$linux/$flavour-mlx5.stamp" "$inputs" build_mlx5
