@@ -120,6 +120,10 @@ agrees()
 
 	read -rd '' theirs <"$WORK/theirs/$1" || :
 	read -rd '' ours <"$WORK/ours/$1" || :
+	[[ $1 != renaming ]] || needs_linux 6.2 "renaming a link that is up"
+	[[ $1 != hca_namespace ]] || needs_linux 6.17 "an ib_ipoib that follows its HCA"
+	# An older ib_ipoib makes txqueuelen twice its send queue.
+	linux_from 7.2 || theirs=$(sed -E 's/(tx_queue_len=|"txqlen":)512/\11000/' <<<"$theirs")
 	[[ $ours == "$theirs" ]] || fail "$(diff "$WORK"/{theirs,ours}/"$1" || :)"
 	[[ $ours && $ours != *UNEXPECTED* ]] || fail "$ours"
 }

@@ -99,6 +99,7 @@ connections_run_beside_it()
 
 send_is_timestamped_once()
 {
+	[[ $HCA == softib ]] || needs_linux 6.16 "software timestamps from mlx5"
 	reaches h1 h3
 	"$TRAFFIC" stamp h1 h3 "${NET4}3"
 }
@@ -113,6 +114,7 @@ batch_rings_one_doorbell()
 {
 	local sends doorbells
 
+	needs_linux 6.11 "UDP segmentation without checksum offload"
 	reaches h1 h2
 	fabric_counter h1 netdev_sends sends
 	fabric_counter h1 netdev_doorbells doorbells
@@ -269,7 +271,9 @@ mlx5_keeps_its_settings()
 	flood_between h1 h2
 	set_channels h2 1
 	on h2 ethtool -G ib0 rx 256 tx 512
-	on h2 ethtool -C ib0 adaptive-rx off rx-usecs 10
+	# An older mlx5 forgets the interval that comes with a change of mode.
+	on h2 ethtool -C ib0 adaptive-rx off
+	on h2 ethtool -C ib0 rx-usecs 10
 	expect_in "$(on h2 ethtool -g ib0)" $'TX:\t\t\t512'
 	expect_in "$(on h2 ethtool -c ib0)" $'rx-usecs:\t10'
 	healthy h2 h1
@@ -357,7 +361,7 @@ add_case verbs_to_enhanced by_provider h1 carries h3 h1
 add_cases each_packet_is_counted_once send_is_timestamped_once
 add_case connections_run_beside_it in_connected_mode connections_run_beside_it
 add_case oversize_datagram_is_refused in_connected_mode oversize_datagram_is_refused
-add_case timestamped_packet_avoids_the_connection in_connected_mode \
+add_case mlx5_timestamped_packet_avoids_the_connection in_connected_mode \
 	timestamped_packet_avoids_the_connection
 add_cases packets_that_waited_outlast_a_full_queue flows_keep_their_order
 on_softib add_cases batch_rings_one_doorbell batch_that_ends_elsewhere_is_sent \

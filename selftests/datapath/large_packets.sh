@@ -161,6 +161,8 @@ forwarded_segments_keep_their_ids()
 	wait_for pings h1 "${FAR4}2"
 	defer fault_clear h1
 	for flags in 0 0x4000; do
+		# An older GRO ignores the IDs of packets that may not be fragmented.
+		((flags == 0)) || linux_from 6.10 || continue
 		ids_survive $((1001 + flags)) "$flags" 5 5 6 7 8
 		ids_survive $((1002 + flags)) "$flags" 5 5 5 5 6
 		ids_survive $((1003 + flags)) "$flags" 1 5 5 6 7 8
@@ -183,6 +185,8 @@ big_tcp_arrives_intact()
 	on "$2" ip route replace "${NET6}2" dev ib0 initcwnd 256
 	for family in 4 6; do
 		captured "$2" out sends "$2" "$family"
+		# An older stack makes none of IPv4, and gives those of IPv6 a header that the driver leaves to it.
+		linux_from "$([[ $family == 4 ]] && echo 6.3 || echo 7.0)" || continue
 		[[ $1,$DATA_PATH == datagram,enhanced ]] ||
 			expect "$(packets_over 70000) > 0" "big packets of IPv$family"
 	done

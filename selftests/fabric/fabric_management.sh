@@ -69,6 +69,7 @@ saquery_finds_a_path()
 # link_runs_at RATE KEY=VALUE...: the host and the port's agent agree on a link's rate.
 link_runs_at()
 {
+	[[ $1 != *XDR* ]] || needs_linux 6.7 XDR
 	defer replug width=4x speed=edr cap_mask=auto
 	replug "${@:2}"
 	expect_eq "$(<"$PORT"/rate)" "$1"

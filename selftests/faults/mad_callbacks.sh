@@ -41,6 +41,8 @@ path_query_is_answered_and_then_fails()
 
 query_fails_after_its_link_is_gone()
 {
+	# The child would otherwise use the path that its parent has.
+	link_flap h1
 	on h1 ip link add link ib0 name c0 up type ipoib
 	wait_for file_is "$SYSFS/h1/class/net/c0/carrier" 1
 	defer mend

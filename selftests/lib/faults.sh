@@ -180,13 +180,13 @@ stream()
 
 has_threads() { [[ $(<"/proc/$1/status") == *Threads:?"$2"$'\n'* ]]; }
 
-# patient_tcp HOST...: TCP retries every second for minutes, and has little to drain at the end.
+# patient_tcp HOST...: TCP retries for minutes, from Linux 6.15 every second, and has little to drain at the end.
 patient_tcp()
 {
 	local host
 
 	for host; do
-		on "$host" sysctl -q net.ipv4.tcp_{rto_max_ms=1000,retries2=255,wmem="4096 65536 131072"}
+		on "$host" sysctl -qe net.ipv4.tcp_{rto_max_ms=1000,retries2=255,wmem="4096 65536 131072"}
 	done
 }
 

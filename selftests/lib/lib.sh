@@ -49,6 +49,18 @@ softib_only() { [[ $HCA == softib ]] || skip "needs softib"; }
 
 connectx_only() { [[ $HCA == connectx ]] || skip "needs the emulated ConnectX"; }
 
+# linux_from MAJOR.MINOR: the kernel is at least that.
+linux_from()
+{
+	local major minor
+
+	IFS=.- read -r major minor _ </proc/sys/kernel/osrelease
+	((major * 100 + minor >= ${1%.*} * 100 + ${1#*.}))
+}
+
+# needs_linux MAJOR.MINOR FEATURE: the rest of the case is about something that older kernels lack.
+needs_linux() { linux_from "$1" || skip "needs Linux $1 for $2"; }
+
 # verbs_only: the rest of the case is about datagrams on the driver's own queue pairs.
 verbs_only() { [[ $DATA_PATH != enhanced ]] || skip "needs datagrams on plain verbs"; }
 

@@ -111,14 +111,10 @@ minimum_mtu_is_true()
 # A classifier could choose any queue that was allocated, and so transmit under another lock.
 child_has_one_queue_whatever_it_asks_for()
 {
-	local room
-
 	verbs_only
-	# It has room for those that ethtool -L can ask for, and beside mlx5 for its eight traffic classes.
-	room=$(nproc)
-	[[ $HCA == softib ]] || room=$((8 * room))
 	child numtxqueues 5 numrxqueues 5 type ipoib
-	expect_eq "$(detail c0 num_tx_queues)" "$room" "the most transmit queues"
+	# It has room for those that ethtool -L can ask for.
+	expect_eq "$(detail c0 num_tx_queues)" "$(nproc)" "the most transmit queues"
 	uses_queues h1 c0 1
 }
 
@@ -138,6 +134,7 @@ napi_keeps_its_id_and_settings()
 {
 	local before
 
+	needs_linux 6.13 "the settings of a NAPI instance"
 	[[ $(napi) =~ \ 2=([0-9]+) ]]
 	# NETDEV_CMD_NAPI_SET
 	on h1 "$HELPERS/genl" netdev 14 "do" "2=${BASH_REMATCH[1]}" 5=7

@@ -66,6 +66,8 @@ fn general(page: &mut [u8], card: &Card) {
             log_max_rmp: 16,
             log_max_eq: 6,
             log_max_mkey: 16,
+            // The card has no UMR, so an older driver must not fill its cache with keys for that.
+            umr_modify_entity_size_disabled: 1,
             log_max_pd: 16,
             log_max_mcg: 21,
             max_qp_mcg: 240,

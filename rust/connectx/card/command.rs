@@ -27,6 +27,11 @@ impl Card {
             ),
             // The card keeps its state outside the guest, and so asks for no pages.
             MLX5_CMD_OP_QUERY_PAGES => {}
+            // An older driver then gives it an empty list of them.
+            MLX5_CMD_OP_MANAGE_PAGES => ensure!(
+                get!(input, manage_pages_in.input_num_entries) == 0,
+                "the card has asked for no pages"
+            ),
             MLX5_CMD_OP_QUERY_HCA_CAP => self.query_capabilities(input, output)?,
             MLX5_CMD_OP_SET_HCA_CAP => self.set_capabilities(input)?,
             MLX5_CMD_OP_QUERY_ADAPTER => {

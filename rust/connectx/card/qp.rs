@@ -30,6 +30,8 @@ pub enum Service {
     Qp1,
     /// A UD QP through which mlx5_ib sends as QP1. It has one for each P_Key.
     Qp1Sender,
+    /// An older mlx5_ib makes one at the start, to change memory keys. IPoIB gives it no work.
+    Umr,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,6 +81,7 @@ fn service(context: &[u8]) -> Result<Service> {
         MLX5_QPC_ST_UD => Service::Ud,
         MLX5_QPC_ST_QP0 => Service::Qp0,
         MLX5_QPC_ST_QP1 => Service::Qp1,
+        MLX5_QPC_ST_REG_UMR => Service::Umr,
         other => bail!("there is no service type {other:#x}"),
     })
 }
@@ -195,6 +198,7 @@ impl Qp {
     }
 
     pub(super) fn require_postable(&self) -> Result<()> {
+        ensure!(self.service != Service::Umr, "the card has no UMR");
         let is_early = matches!(
             self.state,
             State::Reset | State::Init | State::ReadyToReceive
@@ -242,8 +246,10 @@ impl Card {
     pub(super) fn create_qp(&mut self, input: &[u8]) -> Result<u32> {
         let qp = Qp::new(input)?;
         let mut uses = Vec::new();
-        if qp.service != Service::Underlay {
+        if !matches!(qp.service, Service::Underlay | Service::Umr) {
             uses.push((Kind::Pd, qp.pd()));
+        }
+        if qp.service != Service::Underlay {
             uses.push((Kind::Cq, get!(qp.context, qpc.cqn_snd)));
             uses.push((Kind::Cq, get!(qp.context, qpc.cqn_rcv)));
         }

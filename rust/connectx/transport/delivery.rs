@@ -55,7 +55,7 @@ impl Card {
             Service::Qp0 => headers.destination_qpn == 0,
             Service::Qp1 => headers.destination_qpn == 1,
             Service::Ud | Service::Underlay => headers.destination_qpn == number,
-            Service::Rc | Service::Qp1Sender => false,
+            Service::Rc | Service::Qp1Sender | Service::Umr => false,
         };
         let qp = self
             .context
