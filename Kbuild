@@ -1,19 +1,37 @@
 # SPDX-License-Identifier: GPL-2.0
 
-obj-m += ipoib_rs.o softib.o
+obj-m += ipoib_rs.o
+# The source that DKMS gets has no softib.
+obj-$(CONFIG_CONFIGFS_FS:y=m) += $(if $(wildcard $(src)/rust/softib),softib.o)
 obj-$(SELFTEST_MODULES:y=m) += $(patsubst $(src)/%Kbuild,%,$(wildcard $(src)/selftests/*/Kbuild))
 
-include $(src)/rust/Kbuild.driver
+# "make clean" reads this file without a configuration.
+refuse = $(if $(CONFIG_MODULES),$(error ipoib-rs cannot be built for this kernel: $1))
+$(if $(CONFIG_INFINIBAND),,$(call refuse,it lacks CONFIG_INFINIBAND))
+$(if $(CONFIG_PAGE_POOL),,$(call refuse,it lacks CONFIG_PAGE_POOL))
+$(if $(CONFIG_DIMLIB),,$(call refuse,it lacks CONFIG_DIMLIB))
+include $(src)/rust/backport/Kbuild.ofed
 
-softib-y := rust/sys/shims.o $(call crate-obj,sys provider softib)
+# The sources are written for the kernel crate of Linux 7.3. Such a kernel's own Rust support is used
+# if its tree has the metadata and this is the rustc that made it. STANDALONE=y overrides that.
+ifeq ($(VERSION).$(PATCHLEVEL)$(OFED) $(notdir $(wildcard $(objtree)/rust/libkernel.rmeta)),7.3 libkernel.rmeta)
+STANDALONE ?= $(if $(findstring $(shell $(RUSTC) --version),$(CONFIG_RUSTC_VERSION_TEXT)),n,y)
+endif
+
+ifeq ($(STANDALONE),n)
+include $(src)/rust/Kbuild.native
+else
+include $(src)/rust/standalone/Kbuild.standalone
+endif
+
+include $(src)/rust/Kbuild.driver
+ifneq ($(STANDALONE),n)
+include $(src)/rust/backport/Kbuild.backport
+endif
 
 $(eval $(call crate,provider,sys))
 $(eval $(call crate,softib,provider))
-
-# kbuild cannot quote the module name of an object that two modules share.
-$(addprefix $(obj)/,$(call crate-obj,sys kext net rdma)): private modfile := shared
-
-include $(src)/rust/kext/backport/Kbuild.backport
+$(eval $(call rust-module,softib,softib,sys provider))
 
 ifeq ($(SELFTEST_MODULES),y)
 include $(src)/selftests/misuse/Kbuild.misuse

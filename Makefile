@@ -7,6 +7,7 @@ DRIVER ?= ours
 HCA ?= softib
 PAGES ?= 4k
 MO ?= $(CURDIR)/build/kdir
+MODULE ?= $(if $(KDIR),$(MO)/ipoib_rs.ko)
 
 # What runs a command with the guest's architecture.
 with-arch := $(if $(filter arm64 aarch64,$(ARCH)),scripts/with-series arm64-$(subst K,k,$(PAGES)))
@@ -26,9 +27,9 @@ help:
 	@echo 'make soak        random faults and commands under traffic [MINUTES=30] [SEED=N] [KERNEL=stock]'
 	@echo 'make lint        the linters alone'
 	@echo "make modules     the modules for the guest's kernel, in build/stock [KERNEL=debug]"
-	@echo 'make KDIR=DIR    the modules for a prepared kernel tree, in build/kdir [MO=DIR] [LLVM=1]'
-	@echo 'make deb         Debian packages, in build/deb [MODULE=FILE]'
-	@echo 'make rpm         RPM packages, in build/rpm'
+	@echo 'make KDIR=DIR    the modules for a kernel'\''s headers, in build/kdir [MO=DIR] [UPSTREAM=DIR] [LLVM=1]'
+	@echo 'make deb         Debian packages, in build/deb [KDIR=DIR|MODULE=FILE]'
+	@echo 'make rpm         RPM packages, in build/rpm [KDIR=DIR|MODULE=FILE]'
 	@echo "make patches     a series that adds the driver to the kernel's tree, in build/patches"
 	@echo 'make install     install them on this machine [SWITCH=1] [RELEASE=NAME] [DESTDIR=DIR]'
 	@echo 'make uninstall   remove them'
@@ -40,7 +41,8 @@ help:
 
 modules:
 ifdef KDIR
-	$(MAKE) -C $(KDIR) M=$(CURDIR) MO=$(abspath $(MO)) modules
+	@upstream=$$(scripts/upstream) && \
+		scripts/link-sources $(MO) $(MAKE) -C $(KDIR) M=$(abspath $(MO)) MO= UPSTREAM=$$upstream modules
 	@ls $(abspath $(MO))/*.ko
 else
 	@$(with-arch) scripts/build $(KERNEL)
@@ -74,11 +76,11 @@ soak:
 lint:
 	@scripts/lint
 
-doc patches rpm rust-analyzer:
+doc patches rust-analyzer:
 	@scripts/$@
 
-deb:
-	@scripts/deb $(MODULE)
+deb rpm: $(if $(KDIR),modules)
+	@scripts/$@ $(MODULE)
 
 install:
 	@packaging/install

@@ -5,8 +5,8 @@
  * which bindgen cannot see, and hold no logic.
  */
 
-#include "backport.h"
 #include "core.h"
+#include "backport.h"
 #include "net.h"
 #include "rdma.h"
 #include "provider.h"

@@ -11,6 +11,16 @@
 #include <linux/spinlock.h>
 #include <linux/workqueue.h>
 
+/* Gives a member's offset and type to member!(), in rust/sys/member.rs. */
+#define SYS_MEMBER_AT(type, name, member, path) \
+	static const size_t SYS_OFFSET_##name##_##member = offsetof(type, path); \
+	typedef typeof(((type *)0)->path) sys_##name##_##member
+#define SYS_MEMBER(name, member) SYS_MEMBER_AT(struct name, name, member, member)
+
+SYS_MEMBER(kernel_param, arg);
+static const u32 SYS_WQ_UNBOUND = WQ_UNBOUND;
+static const u32 SYS_WQ_MEM_RECLAIM = WQ_MEM_RECLAIM;
+
 static inline struct workqueue_struct *sys_alloc_workqueue(const char *name, unsigned int flags)
 {
 	return alloc_workqueue("%s", flags, 0, name);

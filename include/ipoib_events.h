@@ -16,8 +16,8 @@ TRACE_EVENT(ipoib_state,
 		__string(state, state)
 	),
 	TP_fast_assign(
-		__assign_str(dev);
-		__assign_str(state);
+		strcpy(__get_str(dev), dev);
+		strcpy(__get_str(state), state);
 	),
 	TP_printk("dev=%s %s", __get_str(dev), __get_str(state))
 );
@@ -32,8 +32,8 @@ DECLARE_EVENT_CLASS(ipoib_exchange,
 		__field(int, status)
 	),
 	TP_fast_assign(
-		__assign_str(dev);
-		__assign_str(step);
+		strcpy(__get_str(dev), dev);
+		strcpy(__get_str(step), step);
 		memcpy(__entry->gid, gid, 16);
 		__entry->status = status;
 	),
@@ -60,8 +60,8 @@ TRACE_EVENT(ipoib_drop,
 		__field(u32, packets)
 	),
 	TP_fast_assign(
-		__assign_str(dev);
-		__assign_str(cause);
+		strcpy(__get_str(dev), dev);
+		strcpy(__get_str(cause), cause);
 		__entry->packets = packets;
 	),
 	TP_printk("dev=%s cause=%s packets=%u", __get_str(dev), __get_str(cause), __entry->packets)

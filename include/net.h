@@ -35,10 +35,22 @@ static const u32 SYS_ETHTOOL_COALESCE_RX_USECS = ETHTOOL_COALESCE_RX_USECS;
 static const u32 SYS_ETHTOOL_COALESCE_RX_MAX_FRAMES = ETHTOOL_COALESCE_RX_MAX_FRAMES;
 static const u32 SYS_ETHTOOL_COALESCE_USE_ADAPTIVE_RX = ETHTOOL_COALESCE_USE_ADAPTIVE_RX;
 static const u32 SYS_GSO_MAX_SIZE = GSO_MAX_SIZE;
-static const u32 SYS_PP_FLAG_DMA_MAP = PP_FLAG_DMA_MAP;
-static const u32 SYS_PP_FLAG_DMA_SYNC_DEV = PP_FLAG_DMA_SYNC_DEV;
+static const u32 SYS_MAX_SKB_FRAGS = MAX_SKB_FRAGS;
+static const size_t SYS_NETDEV_PRIV = ALIGN(sizeof(struct net_device), NETDEV_ALIGN);
 static const gfp_t SYS_GFP_MEMALLOC = __GFP_MEMALLOC;
 static const int SYS_CAP_NET_ADMIN = CAP_NET_ADMIN;
+
+SYS_MEMBER(netlink_callback, args);
+SYS_MEMBER(sk_buff, csum);
+SYS_MEMBER(sk_buff, csum_offset);
+SYS_MEMBER(sk_buff, csum_start);
+SYS_MEMBER(sk_buff, destructor);
+SYS_MEMBER(sk_buff, dev);
+SYS_MEMBER(sk_buff, headers);
+SYS_MEMBER(sk_buff, mac_header);
+SYS_MEMBER(sk_buff, mark);
+SYS_MEMBER(sk_buff, next);
+SYS_MEMBER(sk_buff, protocol);
 
 static inline void *sys_page_address(const struct page *page)
 {
@@ -55,6 +67,26 @@ static inline void sys_skb_set_arrival(struct sk_buff *skb, u8 pkt_type, u8 ip_s
 {
 	skb->pkt_type = pkt_type;
 	skb->ip_summed = ip_summed;
+}
+
+static inline bool sys_netdev_is_registered(const struct net_device *dev)
+{
+	return dev->reg_state == NETREG_REGISTERED;
+}
+
+static inline bool sys_netdev_is_unregistering(const struct net_device *dev)
+{
+	return dev->reg_state == NETREG_UNREGISTERING;
+}
+
+static inline void sys_netdev_disable_netpoll(struct net_device *dev)
+{
+	dev->priv_flags |= IFF_DISABLE_NETPOLL;
+}
+
+static inline void sys_net_dim(struct dim *dim, const struct dim_sample *sample)
+{
+	net_dim(dim, sample);
 }
 
 static inline void *sys_hh_header(struct hh_cache *hh, unsigned int len)
@@ -116,11 +148,6 @@ static inline void sys_sysfs_attr_set_key(struct attribute *attr, struct lock_cl
 static inline void sys_init_work(struct work_struct *work, work_func_t func)
 {
 	INIT_WORK(work, func);
-}
-
-static inline struct net_device *sys_next_netdev(struct net *net, unsigned long *ifindex)
-{
-	return xa_find(&net->dev_by_index, ifindex, ULONG_MAX, XA_PRESENT);
 }
 
 /* The namespace after this one, or the first after NULL. */

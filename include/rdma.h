@@ -29,6 +29,12 @@ static const u64 SYS_MCMEMBER_REC_HOP_LIMIT = be64_to_cpu(IB_SA_MCMEMBER_REC_HOP
 static const __be16 SYS_SMP_ATTR_PORT_INFO = IB_SMP_ATTR_PORT_INFO;
 static const u64 SYS_SA_WELL_KNOWN_GUID = IB_SA_WELL_KNOWN_GUID;
 
+SYS_MEMBER(ib_device, dev);
+SYS_MEMBER(ib_mad_recv_buf, mad);
+SYS_MEMBER(ib_recv_wr, wr_id);
+SYS_MEMBER(ib_send_wr, wr_id);
+SYS_MEMBER(ib_wc, wr_id);
+
 static inline u16 sys_pkey_table_len(struct ib_device *device, u32 port)
 {
 	return device->port_data[port].immutable.pkey_tbl_len;

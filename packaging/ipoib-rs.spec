@@ -19,7 +19,8 @@ A Linux IP-over-InfiniBand driver that takes the place of ib_ipoib.
 %package dkms
 Summary:        IP-over-InfiniBand driver in Rust (DKMS source)
 BuildArch:      noarch
-Requires:       bindgen-cli, gcc, make, rust
+Requires:       bindgen-cli >= 0.71, elfutils-libelf-devel, gcc, make, openssl, rust >= 1.85, rust-src
+Recommends:     kernel-devel
 Requires(post): dkms >= 3.0
 Requires(preun): dkms >= 3.0
 Requires(posttrans): dracut
@@ -27,9 +28,9 @@ Requires(postun): dracut
 Requires:       dkms >= 3.0
 
 %description dkms
-DKMS builds the module ipoib_rs from this source for each kernel that has Rust
-support. Nothing loads the module in place of ib_ipoib until ipoib-rs-switch is
-installed.
+DKMS builds the module ipoib_rs from this source for each kernel that has its
+headers installed. Nothing loads the module in place of ib_ipoib until
+ipoib-rs-switch is installed.
 
 %package switch
 Summary:        Load ipoib_rs in place of ib_ipoib
@@ -76,8 +77,7 @@ mv %{buildroot}%{_datadir}/zsh/vendor-completions %{buildroot}%{_datadir}/zsh/si
 # Fedora has no sbin of its own.
 mv %{buildroot}/usr/sbin commands
 mv commands %{buildroot}%{_sbindir}
-# A kmod before version 33 complains of this line, and the module for dracut does its job.
-sed -i '/^# An initramfs/,$d' %{buildroot}%{_prefix}/lib/modprobe.d/ipoib-rs.conf
+rm -r %{buildroot}%{_datadir}/initramfs-tools
 
 %check
 %{buildroot}%{_sbindir}/ipoibstat --version | grep -F %{version}
@@ -97,7 +97,6 @@ if [ "$1" -eq 0 ] || [ "$(ls -d %{_usrsrc}/%{name}-*/dkms.conf | wc -l)" -gt 1 ]
 fi
 
 %postun dkms
-[ "$1" -gt 0 ] || find %{_localstatedir}/cache/ipoib-rs -delete 2>/dev/null || :
 # An initramfs keeps its own copy of the module, whether the switch stays or has already gone.
 [ "$1" -gt 0 ] || dracut --force --regenerate-all || :
 

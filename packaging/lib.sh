@@ -12,14 +12,15 @@ version=$(<VERSION)
 [[ $(<debian/changelog) == "ipoib-rs ($version) "* ]] ||
 	die "debian/changelog does not start with version $version"
 
-# Copies the sources to $work/ipoib-rs-VERSION, and goes there. The copy is removed at exit.
+# Copies the sources, with those of upstream, to $work/ipoib-rs-VERSION, and goes there. The copy is removed at exit.
 enter_copy()
 {
 	work=$(mktemp -d)
 	trap 'rm -rf "$work"' EXIT
 	mkdir "$work/ipoib-rs-$version"
-	tar -c --exclude=./{build,.git} --exclude-vcs-ignores . |
+	tar -c --exclude=./{build,.git,upstream} --exclude-vcs-ignores . |
 		tar -x --no-same-owner --no-same-permissions -C "$work/ipoib-rs-$version"
+	rust/standalone/copy-upstream "$(scripts/upstream)" "$work/ipoib-rs-$version/upstream"
 	cd "$work/ipoib-rs-$version"
 }
 

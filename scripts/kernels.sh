@@ -1,14 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0
-# shellcheck shell=bash disable=SC2154
+# shellcheck shell=bash disable=SC2153,SC2154
 #
 # The part of scripts/setup that fetches and builds the guest's kernels.
 
-[[ $SERIES == [0-9]* ]] && LINUX=$SERIES || LINUX=7.3
-declare -A PINS=([6.18]=6.18.15 [6.19]=6.19.14 [7.0]=7.0.13 [7.1]=7.1.13 [7.2]=7.2.12 [7.3]=7.3.4)
+# The release of each series in backports, or the suite whose own kernel it is.
+declare -A PINS=([6.1]=bookworm [6.12]=trixie [6.18]=6.18.15 [6.19]=6.19.14 [7.0]=7.0.13 [7.1]=7.1.13 [7.2]=7.2.12 [7.3]=7.3.4)
 PINNED=${PINS[$LINUX]:?is not a supported series}
 QUICK_STACKTRACE=$checkout/scripts/kernel-config/stacktrace.c
 # Only faults that no driver can avoid are patched, so that the tests meet the others.
 DEBUG_PATCHES=("$checkout/Documentation/upstream/leave-retry.patch")
+download=$cache/download-$LINUX
 
 # Debian's names for the architecture and the kernel, and the kernel's own for its image.
 case $SERIES in
@@ -18,7 +19,7 @@ arm64-*) DEBIAN_ARCH=arm64 DEBIAN_FLAVOUR=arm64 IMAGE=Image ;;
 esac
 
 # The archive has dropped the binary packages of the other releases.
-has_packages() { [[ $LINUX == 7.[23] ]]; }
+has_packages() { [[ $LINUX =~ ^(6\.1|6\.12|7\.2|7\.3)$ ]]; }
 
 # Whether the stock kernel is Debian's, which has none with 64 KiB pages.
 is_packaged() { has_packages && [[ $SERIES != arm64-64k ]]; }
@@ -54,23 +55,27 @@ unpack_packages()
 {
 	local deb
 
-	mkdir pkg
+	mkdir -p pkg/usr/lib
+	ln -s usr/lib pkg/lib
 	for deb in *.deb; do
 		echo "Unpacking $deb"
-		dpkg-deb -x "$deb" pkg
+		dpkg-deb --fsys-tarfile "$deb" | tar -x --no-same-owner --keep-directory-symlink -C pkg
 	done
-	untar "pkg/usr/src/linux-source-$LINUX.tar.xz"
+	[[ ! -e pkg/usr/src/linux-source-$LINUX.tar.xz ]] || untar "pkg/usr/src/linux-source-$LINUX.tar.xz"
 }
 
 # start_download [sources]
 start_download()
 {
-	note "Fetching Debian's Linux $LINUX (about a minute, 300 MB)"
-	rm -rf "$cache/download"
-	mkdir "$cache/download"
-	cd "$cache/download" || exit
-	configure_apt $DEBIAN_ARCH "$@"
-	logged apt apt-get -c apt.conf --error-on=any update
+	local suite=$SUITE-backports
+
+	[[ $PINNED == [0-9]* ]] || suite=$PINNED
+	note "Fetching Debian's Linux $LINUX (about a minute, up to 300 MB)"
+	rm -rf "$download"
+	mkdir "$download"
+	cd "$download" || exit
+	configure_apt $DEBIAN_ARCH "$suite" "$@"
+	logged "apt-$LINUX" apt-get -c apt.conf --error-on=any update
 }
 
 # keep_download VERSION DIRECTORY...
@@ -79,8 +84,8 @@ keep_download()
 	rm -rf "$cache/linux-$1"
 	mkdir "$cache/linux-$1"
 	mv "${@:2}" "$cache/linux-$1"
-	ln -sfn "linux-$1" "$cache/linux"
-	rm -rf "$cache/download"
+	ln -sfn "linux-$1" "$cache/$linux_link"
+	rm -rf "$download"
 }
 
 fetch_packages()
@@ -99,6 +104,37 @@ fetch_packages()
 	else
 		keep_download "${choice[0]}" src
 	fi
+}
+
+# Only the image and the headers, as a node has them.
+fetch_binaries()
+{
+	local release=$DEBIAN_FLAVOUR names
+
+	start_download
+	[[ $PINNED != [0-9]* ]] ||
+		release=$(complete_kernels | sed -n '$s/.*linux-headers-\([^=]*\)=.*/\1/p')
+	mapfile -t names < <(apt-cache -c apt.conf depends --recurse --important linux-{image,headers}-"$release" |
+		grep -E '^linux-(image|binary|modules|headers|kbuild)-[0-9]' | grep -v unsigned)
+	logged "download-$LINUX" apt-get -c apt.conf download "${names[@]}"
+	logged "unpack-$LINUX" unpack_packages
+	release=$(ls pkg/usr/lib/modules)
+	sed -i "s,/usr/src/,/mnt/linux-$release/pkg&," "pkg/usr/src/linux-headers-$release/Makefile"
+	# Debian 12 names a compiler that the build root lacks.
+	sed -i 's/gcc-12$/gcc/' "pkg/usr/src/linux-headers-$release/.kernelvariables"
+	ln -s "pkg/usr/src/linux-headers-$release" stock
+	keep_download "$release" pkg stock
+}
+
+# The debug kernel of a series that was fetched without its source.
+add_source()
+{
+	start_download
+	logged "download-$LINUX" apt-get -c apt.conf download "linux-source-$LINUX"
+	logged "unpack-$LINUX" unpack_packages
+	rm -rf "$cache/$linux/src"
+	mv src "$cache/$linux"
+	rm -rf "$download"
 }
 
 # This takes upstream's source, without Debian's patches.
@@ -136,10 +172,11 @@ prepare_packaged()
 # Prints the options of a kernel that is built here.
 wanted_options()
 {
-	local files=(guest "$arch") pages=${SERIES#arm64-}
+	local files=(guest "$arch") pages=${SERIES#arm64-} not_wanted=^$
 
+	[[ $LINUX == 7.3 ]] || not_wanted=^CONFIG_RUST
 	[[ $flavour == stock ]] || files+=(debug)
-	env -C "$checkout/scripts/kernel-config" grep -h ^CONFIG_ "${files[@]}"
+	env -C "$checkout/scripts/kernel-config" grep -h ^CONFIG_ "${files[@]}" | grep -Ev "$not_wanted"
 	[[ $arch == x86 ]] || echo "CONFIG_ARM64_${pages^^}_PAGES=y"
 }
 
@@ -196,9 +233,16 @@ set_up_kernel()
 {
 	local flavour=${1/headers/stock} fetch=fetch_source linux inputs
 
-	! has_packages || fetch=fetch_packages
-	step "$cache/linux.stamp" "$PINNED" $fetch
+	! has_packages || fetch=fetch_binaries
+	[[ $LINUX != 7.3 ]] || fetch=fetch_packages
+	step "$cache/$linux_link.stamp" "$PINNED" $fetch
 	linux=$(linux_dir)
+	if [[ $fetch == fetch_binaries ]]; then
+		[[ $flavour == debug ]] || return 0
+		step "$cache/$linux/src.stamp" "$PINNED" add_source
+	elif [[ $fetch == fetch_source && $1 != headers ]]; then
+		die "Debian no longer has the binaries of Linux $LINUX, so only scripts/compile-check works there"
+	fi
 
 	# Rust metadata is only good for the compiler that wrote it.
 	inputs=$(versions_of bindgen clang gcc rustc)

@@ -11,6 +11,8 @@ cache=$(realpath -m "${IPOIB_RS_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/ipoib-rs}
 # The guest's kernel, which scripts/with-series chooses: 7.3, another series, "patched", or arm64-SIZE.
 SERIES=${IPOIB_RS_SERIES:-7.3}
 [[ $SERIES == arm64-* ]] && arch=arm64 || arch=x86
+# The link in the cache that names its directory. Another series shares the cache of 7.3.
+[[ $SERIES == [0-9]* && $SERIES != 7.3 ]] && LINUX=$SERIES linux_link=linux-$SERIES || LINUX=7.3 linux_link=linux
 
 # The first lines of the kernel's warnings and of its checkers' reports.
 REPORTS='WARNING:|BUG:|Oops|Call Trace:|Kernel panic|UBSAN:|INFO: (task|rcu|trying)'
@@ -35,8 +37,8 @@ check_hca_name()
 	[[ $1 == softib || $1 == connectx ]] || die "no HCA named \"$1\": choose softib or connectx"
 }
 
-# Prints the name of the cache's kernel directory, such as linux-7.3.4.
-linux_dir() { readlink "$cache/linux"; }
+# Prints the name of the guest kernel's directory in the cache, such as linux-7.3.4.
+linux_dir() { readlink "$cache/$linux_link"; }
 
 # in_root [BWRAP-OPTION...] COMMAND...
 #
@@ -54,7 +56,8 @@ in_root()
 	bwrap "${user[@]}" --unshare-net --unshare-pid --die-with-parent \
 		--ro-bind "$cache/root" / --dev /dev --proc /proc --tmpfs /tmp --tmpfs /run \
 		--bind "$cache" /mnt --bind "$checkout" /srv --chdir /srv \
-		--clearenv --setenv PATH /usr/sbin:/usr/bin --setenv HOME /tmp "${cross[@]}" "$@"
+		--clearenv --setenv PATH /usr/sbin:/usr/bin --setenv HOME /tmp --setenv UPSTREAM /mnt/linux/src \
+		"${cross[@]}" "$@"
 }
 
 # locked FILE COMMAND...: runs the command while nobody else holds FILE.
@@ -73,10 +76,14 @@ locked()
 # run_kbuild KERNEL DIRECTORY MAKE-ARGUMENT...: builds in build/DIRECTORY.
 run_kbuild()
 {
-	! compgen -G "$checkout/selftests/*/Kbuild" >/dev/null || local test_modules=y
-	locked "$checkout/build/$2.lock" in_root \
-		make -j"$(nproc)" --no-print-directory -C "/mnt/$(linux_dir)/$1" \
-		M=/srv MO="/srv/build/$2" SELFTEST_MODULES="${test_modules:-}" "${@:3}"
+	local make=(make -j"$(nproc)" --no-print-directory -C "/mnt/$(linux_dir)/$1" SELFTEST_MODULES=y "${@:3}")
+
+	if [[ $LINUX == 7.3 ]]; then
+		make+=(M=/srv MO="/srv/build/$2")
+	else
+		make=(scripts/link-sources "build/$2" "${make[@]}" M="/srv/build/$2")
+	fi
+	locked "$checkout/build/$2.lock" in_root "${make[@]}"
 }
 
 # build_modules KERNEL DIRECTORY [MAKE-ARGUMENT...]

@@ -297,7 +297,7 @@ impl Handle<'_> {
     /// The NAPI poll of one channel.
     #[inline]
     pub(crate) fn poll<'p>(self, mut poll: Poll<'p>) -> Finished<'p> {
-        let mut rx = self.channel(poll.index()).rx.lock();
+        let mut rx = poll.reading().lock(&self.channel(poll.index()).rx);
         let Some(rx) = &mut *rx else {
             return poll.finish(0, || false);
         };

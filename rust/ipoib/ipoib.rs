@@ -57,6 +57,10 @@ struct Module {
 
 impl kernel::Module for Module {
     fn init(module: &'static ThisModule) -> Result<Self> {
+        if rdma::client::core_is_foreign() {
+            pr_err!("ib_core is not the kernel's own, for which this module was built\n");
+            return Err(ENOEXEC);
+        }
         let selection = params::settle()?;
         let family = Family::new()?;
         if !family.has_kind() {

@@ -97,7 +97,7 @@ impl Entry {
         perm: u16,
         arg: *mut c_void,
     ) -> Self {
-        Self(sys::kernel_param {
+        let mut param = sys::kernel_param {
             name: name.to_bytes_with_nul().as_ptr(),
             #[cfg(MODULE)]
             mod_: (&raw const kernel::bindings::__this_module)
@@ -108,9 +108,11 @@ impl Entry {
             ops,
             perm,
             level: -1,
-            flags: 0,
-            __bindgen_anon_1: sys::kernel_param__bindgen_ty_1 { arg },
-        })
+            // SAFETY: The rest is numbers and pointers.
+            ..unsafe { core::mem::zeroed() }
+        };
+        sys::member!(kernel_param.arg).set(&mut param, arg);
+        Self(param)
     }
 }
 

@@ -14,7 +14,12 @@ use core::{
     ops::{Deref, DerefMut},
     ptr::NonNull,
 };
-use kernel::{alloc::Flags, prelude::*, sync::lock::Guard, types::NotThreadSafe};
+use kernel::{
+    alloc::Flags,
+    prelude::*,
+    sync::{lock::Guard, SpinLock, SpinLockGuard},
+    types::NotThreadSafe,
+};
 
 /// # Safety
 ///
@@ -37,6 +42,14 @@ impl Reading {
     pub unsafe fn assume<'a>() -> &'a Self {
         // SAFETY: Any aligned address is valid for a type with no size.
         unsafe { NonNull::dangling().as_ref() }
+    }
+
+    /// Takes a lock without disabling softirqs once more, which would cost as much as the lock.
+    #[inline]
+    pub fn lock<'a, T>(&'a self, lock: &'a SpinLockBh<T>) -> SpinLockGuard<'a, T> {
+        // SAFETY: A `Lock` is `repr(C)`, both backends keep a `spinlock_t` and no guard state, and
+        // softirqs are off for as long as the guard lasts.
+        unsafe { &*core::ptr::from_ref(lock).cast::<SpinLock<T>>() }.lock()
     }
 }
 

@@ -5,8 +5,9 @@
 use crate::sync::{Wake, Waker};
 use core::{cell::UnsafeCell, ptr::NonNull};
 use kernel::{
+    new_spinlock_irq,
     prelude::*,
-    sync::{Arc, LockClassKey, SetOnce},
+    sync::{Arc, LockClassKey, SetOnce, SpinLockIrq},
     time::msecs_to_jiffies,
     types::Opaque,
 };
@@ -26,7 +27,8 @@ unsafe impl Sync for Queue {}
 impl Queue {
     fn with_flags(name: &CStr, flags: u32) -> Result<Arc<Self>> {
         // SAFETY: `name` is a C string, and is copied.
-        let raw = unsafe { sys::sys_alloc_workqueue(name.as_char_ptr(), sys::WQ_UNBOUND | flags) };
+        let raw =
+            unsafe { sys::sys_alloc_workqueue(name.as_char_ptr(), sys::SYS_WQ_UNBOUND | flags) };
         Ok(Arc::new(
             Self(NonNull::new(raw).ok_or(ENOMEM)?),
             GFP_KERNEL,
@@ -40,7 +42,7 @@ impl Queue {
 
     /// A queue that makes progress when memory is short.
     pub fn for_reclaim(name: &CStr) -> Result<Arc<Self>> {
-        Self::with_flags(name, sys::WQ_MEM_RECLAIM)
+        Self::with_flags(name, sys::SYS_WQ_MEM_RECLAIM)
     }
 
     /// Drops `value` on this queue, or here if there is no memory for that. It must not hold the
@@ -54,7 +56,7 @@ impl Queue {
 
 impl Drop for Queue {
     fn drop(&mut self) {
-        // SAFETY: We own it, and each `Worker` disabled its item before it let go of us.
+        // SAFETY: We own it, and each `Worker` stopped its item before it let go of us.
         unsafe { sys::destroy_workqueue(self.0.as_ptr()) }
     }
 }
@@ -67,7 +69,7 @@ pub trait Job: Send + Sync {
 
 /// # Invariants
 ///
-/// Until `work` is disabled, `queue` is live and `job` is only used through shared references.
+/// Until `stopped` is set and `work` is cancelled, `queue` is live and `job` is only shared.
 #[pin_data]
 #[repr(C)]
 struct Item {
@@ -75,6 +77,8 @@ struct Item {
     work: Opaque<sys::delayed_work>,
     queue: NonNull<sys::workqueue_struct>,
     job: UnsafeCell<SetOnce<KBox<dyn Job>>>,
+    #[pin]
+    stopped: SpinLockIrq<bool>,
 }
 
 // SAFETY: A work item does its own locking, and a job is `Send` and `Sync`.
@@ -90,7 +94,7 @@ impl Item {
         // SAFETY: `work` is first in `delayed_work`, which is first in `Item`. The `Worker` keeps
         // the item alive until it has waited for this call.
         let this = unsafe { &*work.cast::<Self>() };
-        // SAFETY: The item is running, so its disabling has not returned.
+        // SAFETY: The item is running, so its cancellation has not returned.
         let job = unsafe { &*this.job.get() };
         if let Some(ms) = job.as_ref().and_then(|job| job.run()) {
             // This leaves an item that was woken meanwhile as it is.
@@ -104,9 +108,11 @@ impl Item {
 
 impl Wake for Item {
     fn wake(&self) {
-        // SAFETY: Either the queue is live or the item is disabled, and for a disabled item this
-        // returns without looking at the queue.
-        unsafe { sys::mod_delayed_work(self.queue.as_ptr(), self.work.get(), 0) };
+        let stopped = self.stopped.lock();
+        if !*stopped {
+            // SAFETY: By the invariant the queue is live, and the lock keeps it so.
+            unsafe { sys::mod_delayed_work(self.queue.as_ptr(), self.work.get(), 0) };
+        }
     }
 }
 
@@ -147,6 +153,7 @@ impl Worker {
             }),
             queue: queue.0,
             job: UnsafeCell::new(SetOnce::new()),
+            stopped <- new_spinlock_irq!(false),
         });
         Ok(Self {
             item: Arc::pin_init(item, GFP_KERNEL)?,
@@ -161,7 +168,7 @@ impl Worker {
 
     /// Gives the worker its job and runs it. A second job is dropped.
     pub fn start(&self, job: KBox<dyn Job>) {
-        // SAFETY: `self` has not been dropped, so the item is not disabled.
+        // SAFETY: `self` has not been dropped, so the item is not stopped.
         unsafe { &*self.item.job.get() }.populate(job);
         self.item.wake();
     }
@@ -169,9 +176,11 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
+        *self.item.stopped.lock() = true;
+        // This also ends a work item that queues itself.
         // SAFETY: `new` initialised the work, and `item` keeps it in place.
-        unsafe { sys::disable_delayed_work_sync(self.item.work.get()) };
-        // SAFETY: The item is disabled and idle, and wakers never look at the job.
+        unsafe { sys::cancel_delayed_work_sync(self.item.work.get()) };
+        // SAFETY: The item is stopped and idle, and wakers never look at the job.
         unsafe { *self.item.job.get() = SetOnce::new() };
     }
 }

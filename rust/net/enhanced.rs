@@ -7,7 +7,7 @@
 //! it which groups to receive.
 
 use crate::{
-    netdev::{Level, Netdev, Statistics, TrackedRef},
+    netdev::{private_area, Level, Netdev, Statistics, TrackedRef},
     skb::Skb,
     tx::Queue,
 };
@@ -27,6 +27,8 @@ use kext::{
 pub(crate) struct Saved {
     pub(crate) offer: RdmaNetdev,
     pub(crate) ops: *const sys::net_device_ops,
+    /// The table that the core is given in place of `ops`.
+    pub(crate) merged_ops: sys::net_device_ops,
     pub(crate) destructor: Option<unsafe extern "C" fn(*mut sys::net_device)>,
     pub(crate) ethtool: *const sys::ethtool_ops,
     /// The table that the core is given in place of `ethtool`.
@@ -44,6 +46,7 @@ impl Saved {
         let this = init!(Self {
             offer,
             ops: null(),
+            merged_ops: sys::net_device_ops::default(),
             destructor: None,
             ethtool: null(),
             merged_ethtool: sys::ethtool_ops::default(),
@@ -119,7 +122,7 @@ impl Netdev {
     /// Its provider, if it has one.
     #[inline]
     pub fn provider(&self) -> Option<Provider<'_>> {
-        let slot = project!(self.as_raw(), .priv_).cast::<*const Option<KBox<Saved>>>();
+        let slot = private_area(self.as_raw()).cast::<*const Option<KBox<Saved>>>();
         // SAFETY: By the invariant of `Device`, the private area starts with a pointer to its data.
         let data = unsafe { *slot };
         // SAFETY: The data starts with this field, which does not change after registration.
@@ -134,7 +137,7 @@ impl Netdev {
 impl<'a> Provider<'a> {
     #[inline]
     pub(crate) fn rdma_netdev(self) -> *mut sys::rdma_netdev {
-        project!(mut self.netdev.as_raw(), .priv_).cast()
+        private_area(self.netdev.as_raw()).cast()
     }
 
     pub(crate) fn ops(self) -> &'a sys::net_device_ops {

@@ -3,6 +3,7 @@
 //! What `ethtool` and the netdev netlink family read and set.
 
 mod provider;
+#[cfg(not(lacks = "queue_stats"))]
 mod queue_stats;
 
 use crate::{

@@ -69,7 +69,10 @@ impl Kind {
             netns_refund: true,
             maxtype: count as u32,
             policy: Ops::<T>::POLICY.as_ptr(),
+            #[cfg(not(lacks = "newlink_params"))]
             newlink: Some(Ops::<T>::newlink),
+            #[cfg(lacks = "newlink_params")]
+            newlink: Some(Ops::<T>::newlink_without_params),
             changelink: Some(Ops::<T>::changelink),
             dellink: Some(Ops::<T>::dellink),
             get_size: Some(Ops::<T>::get_size),
@@ -248,7 +251,7 @@ impl<T: Link> Ops<T> {
         // SAFETY: These are the arguments of `newlink`.
         let mut result = unsafe { Self::create(dev, params) };
         // SAFETY: The device is not freed before RTNL is released, and RTNL guards its state.
-        let registered = u32::from(unsafe { (*dev).reg_state }) == sys::NETREG_REGISTERED;
+        let registered = unsafe { sys::sys_netdev_is_registered(dev) };
         // The core frees the device if we fail and takes it for registered if we succeed, so its
         // state is made to match the result.
         if registered && result.is_err() {
@@ -316,5 +319,21 @@ impl<T: Link> Ops<T> {
             }
             Ok(0)
         })
+    }
+
+    /// # Safety
+    ///
+    /// These are the arguments and the context of an older kernel's `newlink`.
+    #[cfg(lacks = "newlink_params")]
+    unsafe extern "C" fn newlink_without_params(
+        link_net: *mut sys::net,
+        dev: *mut sys::net_device,
+        tb: *mut *mut sys::nlattr,
+        data: *mut *mut sys::nlattr,
+        extack: *mut sys::netlink_ext_ack,
+    ) -> c_int {
+        let mut params = sys::rtnl_newlink_params { link_net, tb, data };
+        // SAFETY: The requirement is the same.
+        unsafe { Self::newlink(dev, &mut params, extack) }
     }
 }

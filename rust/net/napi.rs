@@ -312,9 +312,11 @@ impl<'a> Poll<'a> {
         }
         let alone = lone || self.gro_max_sizes().iter().all(|most| skb.len() > most / 2);
         let skb = skb.into_raw();
-        // SAFETY: GRO's state belongs to the poll, and the reference ends before GRO is called.
-        let gro = unsafe { &(*napi).gro };
-        if alone && gro.bitmask == 0 && gro.rx_count == 0 {
+        // SAFETY: GRO's state belongs to the poll.
+        let merging = unsafe { *sys::member!(napi_struct.gro_bitmask).of(napi) };
+        // SAFETY: GRO's state belongs to the poll.
+        let waiting = unsafe { *sys::member!(napi_struct.gro_rx_count).of(napi) };
+        if alone && merging == 0 && waiting == 0 {
             // SAFETY: The packet is ours, and the instance is live.
             unsafe { sys::skb_mark_napi_id(skb, napi) };
             // SAFETY: The packet is ours to give, and a poll runs with softirqs off.
@@ -359,8 +361,15 @@ impl<'a> Poll<'a> {
         let read = |size: *const u32| unsafe { size.read_volatile() };
         [
             read(project!(dev, .gro_max_size)),
-            read(project!(dev, .gro_ipv4_max_size)),
+            read(sys::member!(net_device.gro_ipv4_max_size).of(dev)),
         ]
+    }
+
+    /// The proof that softirqs are off.
+    #[inline]
+    pub fn reading(&self) -> &'a kext::rcu::Reading {
+        // SAFETY: The core polls with softirqs off, and `'a` ends before the callback returns.
+        unsafe { kext::rcu::Reading::assume() }
     }
 
     /// Frees a packet that was sent, in bulk with others.
@@ -376,6 +385,6 @@ impl<'a> Poll<'a> {
         // SAFETY: `dim_update_sample` writes only to the sample, which is a local variable.
         unsafe { sys::dim_update_sample(events, packets, bytes, &mut sample) };
         // SAFETY: Only the poll feeds this `dim`, and polls take turns.
-        unsafe { sys::net_dim(self.0.dim.get(), &sample) };
+        unsafe { sys::sys_net_dim(self.0.dim.get(), &sample) };
     }
 }

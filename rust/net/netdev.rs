@@ -115,10 +115,11 @@ impl Netdev {
             Level::Warning => c"\x014",
             Level::Info => c"\x016",
         };
-        let format = c"%pA\n".as_char_ptr();
         // SAFETY: By the invariant the device is live, and its data holds the parent whose name is
-        // printed too. `%pA` takes a pointer to `fmt::Arguments`.
-        unsafe { sys::netdev_printk(level.as_char_ptr(), self.as_raw(), format, &raw const line) };
+        // printed too. The last argument is a pointer to `fmt::Arguments`.
+        unsafe {
+            sys::sys_netdev_log(level.as_char_ptr(), self.as_raw(), (&raw const line).cast())
+        };
         true
     }
 
@@ -131,7 +132,7 @@ impl Netdev {
     /// Whether it has not begun to go away.
     pub fn is_registered(&self, _: &Rtnl) -> bool {
         // SAFETY: By the invariant the device is live, and RTNL guards the step from this state.
-        unsafe { u32::from((*self.as_raw()).reg_state) == sys::NETREG_REGISTERED }
+        unsafe { sys::sys_netdev_is_registered(self.as_raw()) }
     }
 
     /// Its `txqueuelen`.
@@ -264,4 +265,12 @@ impl Drop for TrackedRef {
         // SAFETY: By the invariant, the reference and its tracker are ours.
         unsafe { sys::netdev_put(self.as_raw(), self.tracker.get()) }
     }
+}
+
+/// What `netdev_priv` gives.
+#[inline]
+pub(crate) fn private_area(dev: *const sys::net_device) -> *mut c_void {
+    dev.cast_mut()
+        .wrapping_byte_add(sys::SYS_NETDEV_PRIV)
+        .cast()
 }

@@ -53,8 +53,6 @@ impl<T: Driver> Ops<T> {
         ndo_set_rx_mode: optional!(T::HAS_MULTICAST_CHANGED, Self::set_rx_mode),
         ndo_change_mtu: Some(Self::change_mtu),
         ndo_get_stats64: Some(Self::get_stats64),
-        ndo_hwtstamp_get: Some(Self::hwtstamp_get),
-        ndo_hwtstamp_set: Some(Self::hwtstamp_set),
         ndo_get_iflink: optional!(T::HAS_LOWER, Self::get_iflink),
         // SAFETY: A table of null pointers is valid.
         ..unsafe { core::mem::zeroed() }
@@ -257,39 +255,6 @@ impl<T: Driver> Ops<T> {
         // SAFETY: `dev_get_stats` lends the structure for writing. It may be in a netlink message,
         // which aligns it to four bytes only.
         unsafe { statistics.write_unaligned(totals) };
-    }
-
-    /// # Safety
-    ///
-    /// These are the arguments and the context of `ndo_hwtstamp_get`, for a device of `T`.
-    unsafe extern "C" fn hwtstamp_get(
-        dev: *mut sys::net_device,
-        config: *mut sys::kernel_hwtstamp_config,
-    ) -> c_int {
-        // SAFETY: The core passes a registered device of `T`, whose data is in place.
-        let ops = unsafe { Private::<T>::of(dev) }.provider_ops();
-        match ops.and_then(|ops| ops.ndo_hwtstamp_get) {
-            // SAFETY: By this function's contract, the provider's callback gets what it expects.
-            Some(get) => unsafe { get(dev, config) },
-            None => EOPNOTSUPP.to_errno(),
-        }
-    }
-
-    /// # Safety
-    ///
-    /// These are the arguments and the context of `ndo_hwtstamp_set`, for a device of `T`.
-    unsafe extern "C" fn hwtstamp_set(
-        dev: *mut sys::net_device,
-        config: *mut sys::kernel_hwtstamp_config,
-        extack: *mut sys::netlink_ext_ack,
-    ) -> c_int {
-        // SAFETY: The core passes a registered device of `T`, whose data is in place.
-        let ops = unsafe { Private::<T>::of(dev) }.provider_ops();
-        match ops.and_then(|ops| ops.ndo_hwtstamp_set) {
-            // SAFETY: By this function's contract, the provider's callback gets what it expects.
-            Some(set) => unsafe { set(dev, config, extack) },
-            None => EOPNOTSUPP.to_errno(),
-        }
     }
 
     /// # Safety

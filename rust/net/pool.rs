@@ -45,23 +45,10 @@ impl Pool {
             return Err(EINVAL);
         }
         let (size, whole) = (u32::try_from(size)?, u32::try_from(size.max(PAGE_SIZE))?);
-        let mut params = sys::page_pool_params::default();
-        params.__bindgen_anon_1.__bindgen_anon_1 =
-            sys::page_pool_params__bindgen_ty_1__bindgen_ty_1 {
-                order: (whole / PAGE_SIZE as u32).ilog2(),
-                pool_size: spare / whole,
-                nid: bindings::NUMA_NO_NODE,
-                dev: target.as_raw(),
-                dma_dir: sys::DMA_FROM_DEVICE,
-                max_len: whole,
-                ..Default::default()
-            };
-        if !target.as_raw().is_null() {
-            params.__bindgen_anon_2.__bindgen_anon_1.flags =
-                sys::SYS_PP_FLAG_DMA_MAP | sys::SYS_PP_FLAG_DMA_SYNC_DEV;
-        }
-        // SAFETY: The parameters are copied, and the pool takes its own reference to the device.
-        let raw = from_err_ptr(unsafe { sys::page_pool_create(&params) })?;
+        let (order, count) = ((whole / PAGE_SIZE as u32).ilog2(), spare / whole);
+        // SAFETY: The device is live or null, and the pool takes its own reference to it.
+        let raw = unsafe { sys::sys_page_pool_create(target.as_raw(), order, count, size < whole) };
+        let raw = from_err_ptr(raw)?;
         Ok(Self { raw, target, size })
     }
 }

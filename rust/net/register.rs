@@ -29,7 +29,15 @@ pub(crate) unsafe fn allocate<T: Driver>(
         .clamp(size_of::<*mut Private<T>>() as u32, c_int::MAX as u32);
     let [tx, rx] = [room.tx_queues, room.rx_queues].map(|count| count.clamp(1, u16::MAX.into()));
     // SAFETY: By this function's contract the name fits, and `prepare` gets the new device.
-    unsafe { sys::alloc_netdev_mqs(private as c_int, name, origin, Some(prepare::<T>), tx, rx) }
+    let raw = unsafe {
+        sys::alloc_netdev_mqs(private as c_int, name, origin, Some(prepare::<T>), tx, rx)
+    };
+    // SAFETY: The device is new, if there is one.
+    if let Some(dev) = unsafe { raw.as_mut() } {
+        // Not every kernel records the size of the private area, and this member is the link layer's.
+        dev.ml_priv = core::ptr::without_provenance_mut(private as usize);
+    }
+    raw
 }
 
 /// Fills in what the core checks a creation request against.
@@ -55,10 +63,9 @@ unsafe extern "C" fn prepare<T: Driver>(dev: *mut sys::net_device) {
     dev.tx_queue_len = 1000;
     dev.flags |= sys::IFF_BROADCAST | sys::IFF_MULTICAST;
     dev.needs_free_netdev = true;
-    // SAFETY: Both members of the union are the same bit fields.
-    let flags = unsafe { &mut dev.__bindgen_anon_1.__bindgen_anon_1 };
     // Netpoll would call the driver with interrupts off, which its locks do not allow for.
-    flags.set_priv_flags(flags.priv_flags() | sys::IFF_DISABLE_NETPOLL as c_ulong);
+    // SAFETY: This only sets a flag of the device.
+    unsafe { sys::sys_netdev_disable_netpoll(dev) };
 }
 
 /// What a device starts with.
@@ -183,7 +190,7 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
         };
         let (dev, room) = (self.fields(), offer.room());
         suits_parent
-            && dev.priv_len >= room.private
+            && dev.ml_priv.addr() >= room.private as usize
             && dev.num_tx_queues >= room.tx_queues
             && dev.num_rx_queues >= room.rx_queues
     }
@@ -193,7 +200,7 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
     /// # Safety
     ///
     /// The device's data is in place, and has no provider.
-    unsafe fn start_provider(&mut self, offer: RdmaNetdev) -> Result {
+    unsafe fn start_provider(&mut self, offer: RdmaNetdev, ops: &sys::net_device_ops) -> Result {
         // SAFETY: By this function's contract the data is in place, and only `register` frees it.
         let private = unsafe { Private::<T>::of(self.raw) };
         if !self.suits(&offer, private.driver.lower().map(Device::netdev)) {
@@ -230,12 +237,17 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
         let dev = self.fields_mut();
         (saved.ops, saved.destructor) = (dev.netdev_ops, dev.priv_destructor);
         saved.first_rx_queues = dev.real_num_rx_queues;
+        saved.merged_ops = *ops;
+        // SAFETY: A provider's table is static, and the offer keeps its module.
+        unsafe { sys::sys_inherit_timestamping(&mut saved.merged_ops, saved.ops) };
+        dev.netdev_ops = &saved.merged_ops;
         // SAFETY: A provider's table is static, and the offer keeps its module.
         let theirs = unsafe { dev.ethtool_ops.as_ref() }.filter(|_| dev.ethtool_ops != ours);
         dev.ethtool_ops = match theirs {
             Some(theirs) => ethtool::Ops::<T>::merge(&mut saved, theirs),
             // Our own callbacks rely on RTNL, which the core would no longer hold for them.
-            None if dev.request_ops_lock || !dev.queue_mgmt_ops.is_null() => {
+            // SAFETY: The device is live.
+            None if unsafe { sys::netdev_need_ops_lock(dev) } => {
                 ethtool::Ops::<T>::merge(&mut saved, &ethtool::Ops::<T>::EMPTY)
             }
             None => ours,
@@ -253,9 +265,14 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
     unsafe fn configure(&mut self, setup: Setup<T>) -> Result {
         let dev = self.fields_mut();
         (dev.mtu, dev.ethtool_ops) = (setup.mtu.into(), &ethtool::Ops::<T>::ETHTOOL);
+        let ops = match setup.is_vf {
+            true => &Ops::<T>::VF,
+            false => &Ops::<T>::PF,
+        };
+        dev.netdev_ops = ops;
         match setup.provider {
             // SAFETY: This function's contract is the same.
-            Some(offer) => unsafe { self.start_provider(offer) }?,
+            Some(offer) => unsafe { self.start_provider(offer, ops) }?,
             // SAFETY: By the invariant the device is live and not registered, so this needs no lock.
             None => to_result(unsafe { sys::netif_set_real_num_queues(self.raw, 1, 1) })?,
         }
@@ -267,13 +284,9 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
         let sysfs_group = self.family.0.sysfs_group;
         let dev = self.fields_mut();
         dev.priv_destructor = Some(Private::<T>::destroy);
-        dev.netdev_ops = if setup.is_vf {
-            &Ops::<T>::VF
-        } else {
-            &Ops::<T>::PF
-        };
         dev.header_ops = &header::Ops::<T>::HEADER;
-        dev.stat_ops = &ethtool::Ops::<T>::QUEUES;
+        #[cfg(not(lacks = "queue_stats"))]
+        ethtool::Ops::<T>::offer_queue_stats(dev);
         dev.sysfs_groups[0] = sysfs_group;
         (dev.mtu, dev.min_mtu, dev.max_mtu) = (setup.mtu.into(), setup.min_mtu, T::PROFILE.max_mtu);
         (dev.dev_port, dev.dev_id) = (setup.port, setup.port);
@@ -299,11 +312,10 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
         // SAFETY: The device is complete, and RTNL is held.
         let register = |()| to_result(unsafe { sys::register_netdevice(raw) });
         if let Err(error) = configured.and_then(register) {
-            // SAFETY: The device is not freed before RTNL is released, and RTNL guards its state.
-            let state = u32::from(unsafe { (*raw).reg_state });
             // After a notifier's refusal the destructor runs when RTNL is released. After other
             // failures it may have run, or never will.
-            if state != sys::NETREG_UNREGISTERING {
+            // SAFETY: The device is not freed before RTNL is released, and RTNL guards its state.
+            if !unsafe { sys::sys_netdev_is_unregistering(raw) } {
                 // SAFETY: The core has let go of the device, and a second call does nothing.
                 unsafe { Private::<T>::destroy(raw) };
             }

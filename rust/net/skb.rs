@@ -14,9 +14,7 @@ use crate::{netdev::Netdev, tx::Queue};
 use core::{marker::PhantomData, mem::ManuallyDrop, ptr::NonNull};
 use kernel::{error::to_result, prelude::*};
 use kext::dma::{Fragment, Source};
-
-/// The fields of a packet that describe its headers and its checksum.
-type Headers = sys::sk_buff__bindgen_ty_4__bindgen_ty_1;
+use sys::member;
 
 /// The ones' complement sum of up to 2 GiB.
 #[inline(always)]
@@ -78,18 +76,6 @@ impl Skb {
         unsafe { self.0.as_mut() }
     }
 
-    #[inline]
-    fn headers(&self) -> &Headers {
-        // SAFETY: Both members of the union have this layout.
-        unsafe { self.fields().__bindgen_anon_4.__bindgen_anon_1.as_ref() }
-    }
-
-    #[inline]
-    fn headers_mut(&mut self) -> &mut Headers {
-        // SAFETY: Both members of the union have this layout.
-        unsafe { self.fields_mut().__bindgen_anon_4.__bindgen_anon_1.as_mut() }
-    }
-
     /// Where `tail` or `end` points: 64-bit kernels keep offsets there.
     #[inline]
     fn at(&self, offset: u32) -> *mut u8 {
@@ -105,8 +91,7 @@ impl Skb {
     /// Names its device. The one that it named may be gone, since a packet does not hold it.
     #[inline]
     fn set_device(&mut self, dev: *mut sys::net_device) {
-        let links = &mut self.fields_mut().__bindgen_anon_1;
-        links.__bindgen_anon_1.__bindgen_anon_1.dev = dev;
+        member!(sk_buff.dev).set(self.fields_mut(), dev);
     }
 
     /// Its length.
@@ -175,16 +160,17 @@ impl Skb {
     /// If its checksum is unfinished: where the summed bytes start, and the field's offset there.
     #[inline]
     pub fn unfinished_checksum(&self) -> Option<(usize, usize)> {
-        if u32::from(self.headers().ip_summed()) != sys::CHECKSUM_PARTIAL {
+        // SAFETY: By the invariant the packet is live, and both views of the union have this layout.
+        let headers = unsafe { &*member!(sk_buff.headers).of(self.as_raw()) };
+        if u32::from(headers.ip_summed()) != sys::CHECKSUM_PARTIAL {
             return None;
         }
         // SAFETY: In this state the union holds the two offsets.
-        let place = unsafe { self.headers().__bindgen_anon_1.__bindgen_anon_1 };
-        let start = self.at(place.csum_start.into()).addr();
-        Some((
-            start.wrapping_sub(self.fields().data.addr()),
-            place.csum_offset.into(),
-        ))
+        let start = unsafe { member!(sk_buff.csum_start).get(self.fields()) };
+        // SAFETY: In this state the union holds the two offsets.
+        let offset = unsafe { member!(sk_buff.csum_offset).get(self.fields()) };
+        let start = self.at(start.into()).addr();
+        Some((start.wrapping_sub(self.fields().data.addr()), offset.into()))
     }
 
     /// Finishes its checksum, if that is needed.
@@ -225,11 +211,12 @@ impl Skb {
         Some(to.len())
     }
 
-    /// Frees a packet that was sent, in any context.
+    /// Frees a packet that was sent on `queue`, in bulk with others.
     #[inline]
-    pub fn consume(self) {
-        // SAFETY: By the invariant the packet is ours, and this call suits any context.
-        unsafe { sys::dev_consume_skb_any(self.into_raw()) }
+    pub fn consume(self, _queue: &Queue) {
+        // SAFETY: By the invariant the packet is ours. By that of `Queue` softirqs are off, which
+        // guards this CPU's cache of packets.
+        unsafe { sys::napi_consume_skb(self.into_raw(), 1) }
     }
 
     /// `len` bytes from `offset`, if one fragment has them all and nobody may write to it.
@@ -300,7 +287,7 @@ impl Skb {
     pub fn charges_shared_socket(&self) -> bool {
         let socket = self.fields().sk;
         // SAFETY: The union's other members are for a packet in TCP's own queues, and this is not.
-        let destructor = unsafe { self.fields().__bindgen_anon_3.__bindgen_anon_1.destructor };
+        let destructor = unsafe { member!(sk_buff.destructor).get(self.fields()) };
         // This one only holds the socket. It is what `uncharge_shared_socket` leaves.
         let uncharged: unsafe extern "C" fn(*mut sys::sk_buff) = sys::sock_efree;
         if socket.is_null() || destructor.is_none_or(|it| core::ptr::fn_addr_eq(it, uncharged)) {
@@ -347,9 +334,12 @@ unsafe impl Source for Skb {
         // SAFETY: The first `nr_frags` entries are initialised, and constant while it is borrowed.
         let fragments = unsafe { core::slice::from_raw_parts(first, count.into()) };
         fragments.iter().map(|fragment| Fragment {
-            page: fragment.netmem as *mut sys::page,
-            offset: fragment.offset,
-            len: fragment.len,
+            // SAFETY: The member is in no union.
+            page: unsafe { member!(skb_frag_t.page).get(fragment) } as *mut sys::page,
+            // SAFETY: The member is in no union.
+            offset: unsafe { member!(skb_frag_t.offset).get(fragment) },
+            // SAFETY: The member is in no union.
+            len: unsafe { member!(skb_frag_t.len).get(fragment) },
             owner: PhantomData,
         })
     }

@@ -66,12 +66,8 @@ impl Records {
 
     /// The command that is being answered.
     pub fn command(&self) -> u8 {
-        // SAFETY: By the invariant a dump is in progress, and generic netlink has described it.
-        let info = unsafe { sys::genl_info_dump(self.callback) };
-        // SAFETY: The description lasts as long as the dump.
-        let header = unsafe { (*info).genlhdr };
-        // SAFETY: The dump keeps its request, in which the header lies.
-        unsafe { (*header).cmd }
+        // SAFETY: By the invariant a dump is in progress, and it keeps its request.
+        unsafe { sys::sys_genl_dump_command(self.callback) }
     }
 
     /// The position of the device's last record that has been sent, or zero.
@@ -200,9 +196,9 @@ impl<T: Status> Registration<T> {
         skb: *mut sys::sk_buff,
         callback: *mut sys::netlink_callback,
     ) -> c_int {
-        let context = kernel::ptr::project!(mut callback, .__bindgen_anon_1);
+        let context = sys::member!(netlink_callback.args).of(callback);
         // SAFETY: The callback's context is six words that start zeroed, and is ours to use.
-        let [index, saved @ .., _] = unsafe { &mut *context.cast::<[c_long; 6]>() };
+        let [index, saved @ .., _] = unsafe { &mut *context };
         // SAFETY: Netlink lends the message, which belongs to the socket that asked.
         let socket = unsafe { (*skb).sk };
         // SAFETY: Netlink calls a dump on behalf of that socket, which is live meanwhile.
@@ -220,9 +216,13 @@ impl<T: Status> Registration<T> {
             };
             let result = T::report(&dev, &mut records);
             *saved = records.position.map(|word| word as c_long);
-            // For a full part, netlink calls again.
-            if let Err(error) = result {
-                return error.to_errno();
+            // SAFETY: Netlink lends the message.
+            let len = unsafe { (*skb).len } as c_int;
+            match result {
+                Ok(()) => {}
+                // The part is full. Given its length, netlink sends it and calls again.
+                Err(error) if error == EMSGSIZE && len > 0 => return len,
+                Err(error) => return error.to_errno(),
             }
             next += 1;
         }

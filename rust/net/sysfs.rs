@@ -173,7 +173,7 @@ impl<T: Driver> Files<T> {
             // Unregistration holds RTNL while it waits for this call, so we must not wait for RTNL.
             let rtnl = Rtnl::lock_or_restart()?;
             // SAFETY: The open file keeps the device, and RTNL guards its state.
-            if u32::from(unsafe { (*dev).reg_state }) != sys::NETREG_REGISTERED {
+            if !unsafe { sys::sys_netdev_is_registered(dev) } {
                 return Err(EPERM);
             }
             // SAFETY: It is a device of `T` that is registered, and RTNL keeps it so.

@@ -254,7 +254,7 @@ impl Address {
             return Err(EINVAL);
         }
         // SAFETY: The type, which was checked above, says that this member is in use.
-        let ib = unsafe { attr.__bindgen_anon_1.ib };
+        let ib = unsafe { sys::member!(rdma_ah_attr.ib).get(attr) };
         // SAFETY: Both members of the union are 16 plain bytes.
         let gid = unsafe { attr.grh.dgid.raw };
         let has_grh = u32::from(attr.ah_flags) & sys::IB_AH_GRH != 0;
@@ -283,10 +283,11 @@ impl Address {
             port_num: self.port.into(),
             ..Default::default()
         };
-        attr.__bindgen_anon_1.ib = sys::ib_ah_attr {
+        let ib = sys::ib_ah_attr {
             dlid: self.lid,
             src_path_bits: self.path_bits,
         };
+        sys::member!(rdma_ah_attr.ib).set(&mut attr, ib);
         if let Some(route) = self.global {
             attr.ah_flags = sys::IB_AH_GRH as u8;
             attr.grh.dgid.raw = route.gid;

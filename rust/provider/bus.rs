@@ -9,7 +9,7 @@ use crate::{
 };
 use core::ffi::c_void;
 use kernel::{
-    bindings, container_of,
+    container_of,
     interrupt::local_interrupt_disable,
     new_spinlock_irq,
     prelude::*,
@@ -46,7 +46,7 @@ pub struct Bus<P: Provider> {
     #[pin]
     tasklet: Opaque<sys::tasklet_struct>,
     #[pin]
-    timer: Opaque<bindings::hrtimer>,
+    timer: Opaque<sys::hrtimer>,
 }
 
 // SAFETY: A tasklet and a timer may be started and stopped from any thread, and `P` is `Send`.
@@ -79,11 +79,11 @@ impl<P: Provider> Bus<P> {
             }),
             // SAFETY: `ffi_init` gives a slot that is valid for writing and will not move.
             timer <- Opaque::ffi_init(|slot| unsafe {
-                bindings::hrtimer_setup(
+                sys::hrtimer_setup(
                     slot,
                     Some(Self::timer),
-                    bindings::CLOCK_MONOTONIC as i32,
-                    bindings::hrtimer_mode_HRTIMER_MODE_REL,
+                    sys::CLOCK_MONOTONIC as i32,
+                    sys::HRTIMER_MODE_REL,
                 )
             }),
         });
@@ -128,21 +128,21 @@ impl<P: Provider> Bus<P> {
     fn set_timer(&self, tables: &mut Tables<P>) {
         tables.alarm_moved = false;
         let delay = tables.alarm.saturating_sub(tables.now()).max(0);
-        let mode = bindings::hrtimer_mode_HRTIMER_MODE_REL;
+        let mode = sys::HRTIMER_MODE_REL;
         // SAFETY: The timer is initialised, and `drop` cancels it after setting `stopped`.
-        unsafe { bindings::hrtimer_start_range_ns(self.timer.get(), delay, 0, mode) };
+        unsafe { sys::hrtimer_start_range_ns(self.timer.get(), delay, 0, mode) };
     }
 
     /// # Safety
     ///
     /// `timer` must be that of a live bus.
-    unsafe extern "C" fn timer(timer: *mut bindings::hrtimer) -> bindings::hrtimer_restart {
+    unsafe extern "C" fn timer(timer: *mut sys::hrtimer) -> sys::hrtimer_restart {
         #[allow(clippy::multiple_unsafe_ops_per_block, reason = "one macro")]
         // SAFETY: `new` gave this callback only to the timer that is a field of a bus.
         let bus = unsafe { container_of!(Opaque::cast_from(timer), Self, timer) };
         // SAFETY: The bus's `drop` waits for this call.
         unsafe { &*bus }.serve(true);
-        bindings::hrtimer_restart::HRTIMER_NORESTART
+        sys::HRTIMER_NORESTART
     }
 
     /// # Safety
@@ -238,12 +238,8 @@ impl<P: Provider> Bus<P> {
     /// The object must be live, and no other handler of this bus may be running.
     unsafe fn call(call: Call) {
         type Handler = Option<unsafe extern "C" fn(*mut sys::ib_event, *mut c_void)>;
-        let report = |handler: Handler, device, element, event, context| {
-            let mut event = sys::ib_event {
-                device,
-                element,
-                event,
-            };
+        let report = |handler: Handler, mut event: sys::ib_event, kind, context| {
+            event.event = kind;
             if let Some(handler) = handler {
                 // SAFETY: The handler and its context are those of the event's live object.
                 unsafe { handler(&mut event, context) };
@@ -266,20 +262,16 @@ impl<P: Provider> Bus<P> {
             }
             Call::Overrun(cq) => {
                 let (handler, context) = (fixed!(cq.event_handler), fixed!(cq.cq_context));
-                let element = sys::ib_event__bindgen_ty_1 { cq };
-                report(
-                    handler,
-                    fixed!(cq.device),
-                    element,
-                    sys::IB_EVENT_CQ_ERR,
-                    context,
-                );
+                let mut event = sys::ib_event::default();
+                (event.device, event.element.cq) = (fixed!(cq.device), cq);
+                report(handler, event, sys::IB_EVENT_CQ_ERR, context);
             }
             Call::Qp(qp, events) => {
                 let (handler, context) = (fixed!(qp.event_handler), fixed!(qp.qp_context));
-                let element = sys::ib_event__bindgen_ty_1 { qp };
-                for event in (0..u32::BITS).filter(|event| events & (1 << event) != 0) {
-                    report(handler, fixed!(qp.device), element, event, context);
+                let mut event = sys::ib_event::default();
+                (event.device, event.element.qp) = (fixed!(qp.device), qp);
+                for kind in (0..u32::BITS).filter(|kind| events & (1 << kind) != 0) {
+                    report(handler, event, kind, context);
                 }
             }
         }
@@ -291,7 +283,7 @@ impl<P: Provider> PinnedDrop for Bus<P> {
     fn drop(self: Pin<&mut Self>) {
         self.inner.lock().stopped = true;
         // SAFETY: The timer is initialised by the type invariant, and is not started again.
-        unsafe { bindings::hrtimer_cancel(self.timer.get()) };
+        unsafe { sys::hrtimer_cancel(self.timer.get()) };
         // SAFETY: The tasklet is initialised by the type invariant, and is not scheduled again.
         unsafe { sys::tasklet_kill(self.tasklet.get()) };
     }

@@ -5,7 +5,6 @@
 use crate::ring::Ring;
 use core::ptr::{self, NonNull};
 use kernel::{
-    bindings,
     error::{from_err_ptr, to_result},
     prelude::*,
 };
@@ -20,29 +19,29 @@ pub(crate) const LOCAL_KEY: u32 = 0x0000_1b00;
 /// # Invariants
 ///
 /// The pointer is to a registered platform device that this value owns.
-pub(crate) struct Parent(NonNull<bindings::platform_device>);
+pub(crate) struct Parent(NonNull<sys::platform_device>);
 
 impl Parent {
     #[inline]
     pub(crate) fn new(name: &CStr, id: i32) -> Result<Self> {
-        let info = bindings::platform_device_info {
+        let info = sys::platform_device_info {
             name: name.as_char_ptr(),
             id,
             dma_mask: u64::MAX,
             ..Default::default()
         };
         // SAFETY: `info` is valid for the call, which copies the name.
-        let raw = from_err_ptr(unsafe { bindings::platform_device_register_full(&info) })?;
+        let raw = from_err_ptr(unsafe { sys::platform_device_register_full(&info) })?;
         // INVARIANT: The device was just registered.
         let this = Self(NonNull::new(raw).ok_or(ENOMEM)?);
         // As in a real probe: only this call lets the DMA core skip syncs that do nothing.
         // SAFETY: The device is valid, and has no mappings yet.
-        to_result(unsafe { bindings::dma_set_mask_and_coherent(this.as_raw(), u64::MAX) })?;
+        to_result(unsafe { sys::dma_set_mask_and_coherent(this.as_raw(), u64::MAX) })?;
         Ok(this)
     }
 
     #[inline]
-    pub(crate) fn as_raw(&self) -> *mut bindings::device {
+    pub(crate) fn as_raw(&self) -> *mut sys::device {
         // SAFETY: The device is valid by the type invariant.
         unsafe { &raw mut (*self.0.as_ptr()).dev }
     }
@@ -62,7 +61,7 @@ impl Parent {
         // SAFETY: The platform core allocated the device from a slab, which is in the linear map.
         let physical = unsafe { sys::sys_virt_to_phys(sample.cast()) };
         // SAFETY: The device is valid by the type invariant, and the call only does arithmetic.
-        let base = unsafe { sys::dma_to_phys(sample.cast(), 0) };
+        let base = unsafe { sys::dma_to_phys(sample, 0) };
         Ok((sample as usize).wrapping_sub(physical.wrapping_sub(base) as usize))
     }
 }
@@ -71,7 +70,7 @@ impl Drop for Parent {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: The device is registered and ours by the type invariant.
-        unsafe { bindings::platform_device_unregister(self.0.as_ptr()) };
+        unsafe { sys::platform_device_unregister(self.0.as_ptr()) };
     }
 }
 

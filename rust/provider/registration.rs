@@ -13,14 +13,7 @@ use crate::{
     Provider,
 };
 use core::{marker::PhantomData, ptr::NonNull};
-use kernel::{bindings, error::to_result, prelude::*, sync::Arc};
-
-/// Returns the `struct device` of a device, with which both views of its anonymous union start.
-#[inline]
-fn core_device(device: *mut sys::ib_device) -> *mut bindings::device {
-    let offset = core::mem::offset_of!(sys::ib_device, __bindgen_anon_1);
-    device.wrapping_byte_add(offset).cast()
-}
+use kernel::{error::to_result, prelude::*, sync::Arc};
 
 /// A device that the RDMA core knows. Dropping it removes the device, and may sleep.
 ///
@@ -74,15 +67,14 @@ impl<P: Provider> Registration<P> {
             false => (parent.as_raw(), parent.dma_offset()?),
         };
 
-        let (size, namespace) = (size_of::<DeviceObject<P>>(), &raw mut sys::init_net);
-        // SAFETY: The size covers a `struct ib_device`, and the initial namespace never goes.
-        let raw = unsafe { sys::_ib_alloc_device(size, namespace) };
+        // SAFETY: The size covers a `struct ib_device`.
+        let raw = unsafe { sys::sys_ib_alloc_device(size_of::<DeviceObject<P>>()) };
         let device = NonNull::new(raw).ok_or(ENOMEM)?;
         let adapter = Adapter::new(bus.clone(), id, attr, dma_offset);
         // SAFETY: The allocation is a `DeviceObject<P>` that nothing else knows yet.
         unsafe { DeviceObject::ours(raw).write(adapter) };
         // SAFETY: The core has initialised the generic device, and nothing else knows it yet.
-        unsafe { (*core_device(raw)).parent = parent.as_raw() };
+        unsafe { (*sys::member!(ib_device.dev).of(raw)).parent = parent.as_raw() };
         // SAFETY: The core has initialised its part, and nothing else knows it yet.
         let core = unsafe { &mut *raw };
         core.node_type = sys::RDMA_NODE_IB_CA as u8;
@@ -150,9 +142,9 @@ impl<P: Provider> Drop for Registration<P> {
             unsafe { DeviceObject::<P>::ours(raw).drop_in_place() };
         } else {
             // Leaked objects point at the device and its parent, whose memory therefore stays.
-            for device in [core_device(raw), self.parent.as_raw()] {
+            for device in [sys::member!(ib_device.dev).of(raw), self.parent.as_raw()] {
                 // SAFETY: We still hold a reference to each.
-                unsafe { bindings::get_device(device) };
+                unsafe { sys::get_device(device) };
             }
         }
         // SAFETY: By the type invariant it came from the core's allocator, and it is unregistered.

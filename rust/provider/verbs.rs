@@ -56,6 +56,7 @@ impl<P: Provider> Verbs<P> {
             query_ah: Some(Self::query_ah),
             destroy_ah: Some(Self::destroy_ah),
             create_cq: Some(Self::create_cq),
+            #[cfg(not(lacks = "pre_destroy_cq"))]
             pre_destroy_cq: Some(Self::pre_destroy_cq),
             destroy_cq: Some(Self::destroy_cq),
             create_qp: Some(Self::create_qp),
@@ -382,7 +383,7 @@ impl<P: Provider> Verbs<P> {
         _: u64,
         _: u64,
         _: c_int,
-        _: *mut sys::ib_dmah,
+        #[cfg(not(lacks = "ib_dmah"))] _: *mut sys::ib_dmah,
         _: *mut sys::ib_udata,
     ) -> *mut sys::ib_mr {
         EOPNOTSUPP.to_ptr()

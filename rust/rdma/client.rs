@@ -231,3 +231,9 @@ impl<T: Client> Drop for Registration<T> {
         STATE.store(0, Release);
     }
 }
+
+/// Whether `ib_core` has been replaced by one that this module was not built for, and must not call.
+pub fn core_is_foreign() -> bool {
+    // SAFETY: This only looks at a module that ours depends on.
+    unsafe { sys::sys_ib_core_is_foreign() }
+}

@@ -237,7 +237,7 @@ impl Completion<'_> {
     #[inline]
     fn id(&self) -> u64 {
         // SAFETY: Both members of the union are eight plain bytes.
-        unsafe { self.0.__bindgen_anon_1.wr_id }
+        unsafe { sys::member!(ib_wc.wr_id).get(self.0) }
     }
 
     /// The tag of its ring. The opcode would not do: it means nothing after an error.

@@ -146,8 +146,7 @@ impl Device {
 
     /// Where its network devices belong.
     pub fn placement(&self) -> Placement<'_> {
-        // Both members of the union start with the generic device.
-        let generic = project!(self.as_raw(), .__bindgen_anon_1).cast::<sys::device>();
+        let generic = sys::member!(ib_device.dev).of(self.as_raw());
         // SAFETY: By the invariant of `Inner` the device is registered, so its parent is fixed.
         let parent = unsafe { (*generic).parent };
         // SAFETY: By the invariant of `Inner`, the device is live.

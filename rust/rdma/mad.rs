@@ -167,10 +167,9 @@ impl Agent {
         received: *mut sys::ib_mad_recv_wc,
     ) {
         if !send.is_null() {
-            // SAFETY: The message is ours until it is freed below.
-            let buffer = unsafe { (*received).recv_buf.__bindgen_anon_1 };
-            // SAFETY: Both members of the union are pointers to the message.
-            let mad = unsafe { buffer.mad }.cast::<Mad>();
+            let buffer = kernel::ptr::project!(received, .recv_buf);
+            // SAFETY: The message is ours until it is freed below, and this points to it.
+            let mad = unsafe { *sys::member!(ib_mad_recv_buf.mad).of(buffer) }.cast::<Mad>();
             // SAFETY: A receive buffer is at least a whole MAD.
             let mad = unsafe { *mad };
             // SAFETY: The MAD layer ends a send only after it has delivered the answer.

@@ -181,7 +181,7 @@ impl Query {
     unsafe extern "C" fn answered(
         status: c_int,
         record: *mut sys::sa_path_rec,
-        _count: c_uint,
+        _count: sys::sys_path_count,
         context: *mut c_void,
     ) {
         // SAFETY: The SA client lends the record for this call, if there is one.

@@ -333,7 +333,7 @@ impl Qp {
             send_flags: sys::IB_SEND_SIGNALED as c_int,
             ..Default::default()
         };
-        request.__bindgen_anon_1.wr_id = RingId::none(tag).request(0);
+        sys::member!(ib_send_wr.wr_id).set(&mut request, RingId::none(tag).request(0));
         // SAFETY: By the invariant the queue pair is live, and the request names no memory.
         to_result(unsafe { sys::ib_post_send(self.raw, &request, null_mut()) })
     }

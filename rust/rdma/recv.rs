@@ -144,7 +144,7 @@ impl<P: Pool> RecvRing<P> {
                 num_sge: row as c_int,
                 ..Default::default()
             };
-            request.__bindgen_anon_1.wr_id = id.request(index);
+            sys::member!(ib_recv_wr.wr_id).set(&mut request, id.request(index));
             requests.push_within_capacity(request)?;
             let mut add = |addr, len: usize| {
                 let (length, lkey) = (len as u32, pd.local_key());

@@ -22,6 +22,10 @@
     unsafe_op_in_unsafe_fn
 )]
 
+mod member;
+
+pub use member::Member;
+
 type __kernel_size_t = usize;
 type __kernel_ssize_t = isize;
 

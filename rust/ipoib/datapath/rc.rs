@@ -16,6 +16,7 @@ use kext::sync::Waker;
 use net::{
     napi::Poll,
     skb::{List, Skb},
+    tx::Queue,
     Netdev,
 };
 use rdma::{
@@ -233,7 +234,7 @@ impl TxConnections {
         &mut self,
         tag: u16,
         packet: Packet,
-        dev: &Netdev,
+        queue: &Queue,
         traffic: &Traffic,
     ) -> Result<(), Counter> {
         let (connection, credit, watchlist) = self.select(tag).ok_or(Counter::TxUnresolved)?;
@@ -241,9 +242,9 @@ impl TxConnections {
             // An idle connection does not give back the credit of its last copies.
             if !credit.is_ample() || !packet.suits_copy(&connection.ring) {
                 connection.take(&packet.skb, tag, watchlist);
-                return connection.queue(packet, credit, dev);
+                return connection.queue(packet, credit, queue.netdev());
             }
-            packet.copy(&mut connection.ring, None, dev, traffic)?;
+            packet.copy(&mut connection.ring, None, queue, traffic)?;
             credit.left -= 1;
             return Ok(());
         }

@@ -7,7 +7,7 @@ use crate::counters::{Counter, Traffic};
 use core::{num::NonZeroU8, ops::Range};
 use kernel::prelude::*;
 use kext::dma::Source;
-use net::{skb::Skb, Netdev};
+use net::{skb::Skb, tx::Queue, Netdev};
 use proto::{
     address::LinkAddress,
     frame::{self, LinkHeader, HEADER_LEN, LINK_HEADER_LEN},
@@ -236,19 +236,21 @@ impl Packet {
         mut self,
         ring: &mut SendRing<Skb>,
         to: Option<Recipient<'_>>,
-        dev: &Netdev,
+        queue: &Queue,
         traffic: &Traffic,
     ) -> Result<(), Counter> {
-        self.skb.timestamp(dev);
-        let write =
-            |cell: &mut [u8; PREFIX]| self.skb.copy_finished(WIRE_START, cell).ok_or(EINVAL);
-        ring.send_copy(to, write)
-            .map_err(|error| match error == EINVAL {
-                true => Counter::TxMalformed,
-                false => Counter::TxFailed,
-            })?;
+        self.skb.timestamp(queue.netdev());
+        ring.send_copy(
+            to,
+            #[inline(always)]
+            |cell: &mut [u8; PREFIX]| self.skb.copy_finished(WIRE_START, cell).ok_or(EINVAL),
+        )
+        .map_err(|error| match error == EINVAL {
+            true => Counter::TxMalformed,
+            false => Counter::TxFailed,
+        })?;
         traffic.add(1, self.skb.len() - WIRE_START);
-        self.skb.consume();
+        self.skb.consume(queue);
         Ok(())
     }
 

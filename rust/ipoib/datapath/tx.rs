@@ -90,7 +90,7 @@ impl Unposted {
     }
 
     /// Sends a packet on the connection that `view` names, unless that has just closed.
-    #[inline(never)]
+    #[inline(always)]
     fn send(
         &mut self,
         (path, queue): (&DataPath, &Queue),
@@ -103,7 +103,8 @@ impl Unposted {
         if self.0.is_some_and(|other| other != id.channel) {
             self.post(path);
         }
-        let mut connections = path.channel(id.channel.into()).connections.lock();
+        let connections = &path.channel(id.channel.into()).connections;
+        let mut connections = queue.reading().lock(connections);
         // A route changes before its connection goes, so this shows that the tag is still its own.
         if route.view() != view {
             return Ok(Outcome::Unclear(packet.skb));
@@ -114,7 +115,7 @@ impl Unposted {
             return Err(routes.refuse(path, packet, Oversize::Always(mtu)));
         }
         let traffic = &path.counters.channel(id.channel.into()).on_connections;
-        let result = connections.send(id.tag, packet, queue.netdev(), traffic);
+        let result = connections.send(id.tag, packet, queue, traffic);
         self.0 = more.then_some(id.channel);
         if !more {
             connections.flush(path);

@@ -61,7 +61,7 @@ impl UdSender {
         let unposted = self.unposted.get_or_insert(0);
         if packet.suits_copy(&self.ring) {
             let traffic = &path.counters.channel(queue.index()).as_datagrams;
-            packet.copy(&mut self.ring, Some(to), dev, traffic)?;
+            packet.copy(&mut self.ring, Some(to), queue, traffic)?;
         } else {
             *unposted += packet.queue(&mut self.ring, Some((to, limits)), dev)?.bytes;
         }

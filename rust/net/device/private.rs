@@ -79,7 +79,7 @@ impl<T: Driver> Private<T> {
     /// Where a device that was allocated for this driver keeps the pointer to its data.
     #[inline]
     fn slot(dev: *const sys::net_device) -> *mut *mut Self {
-        project!(mut dev.cast_mut(), .priv_).cast()
+        crate::netdev::private_area(dev).cast()
     }
 
     /// Puts the data of `dev` in place. [`Self::destroy`] frees it.
@@ -155,6 +155,12 @@ impl<T: Driver> Private<T> {
             // the HCA, and the lower device whose resources the provider may share.
             unsafe { destructor(dev) };
         }
+        const NO_OPS: &sys::net_device_ops = &{
+            // SAFETY: A table of null pointers is valid.
+            unsafe { core::mem::zeroed() }
+        };
+        // SAFETY: Nothing else uses the device, and it must not keep a table that is in the data.
+        unsafe { (*dev).netdev_ops = NO_OPS };
     }
 }
 

@@ -9,11 +9,18 @@ use crate::{device::Device, netdev::Statistics};
 use kernel::prelude::*;
 
 impl<T: Ethtool> Ops<T> {
-    pub(crate) const QUEUES: sys::netdev_stat_ops = sys::netdev_stat_ops {
+    #[allow(clippy::needless_update, reason = "Red Hat reserves more members")]
+    const QUEUES: sys::netdev_stat_ops = sys::netdev_stat_ops {
         get_queue_stats_rx: Some(Self::get_queue_stats_rx),
         get_queue_stats_tx: Some(Self::get_queue_stats_tx),
         get_base_stats: Some(Self::get_base_stats),
+        // SAFETY: A table of null pointers is valid.
+        ..unsafe { core::mem::zeroed() }
     };
+
+    pub(crate) fn offer_queue_stats(dev: &mut sys::net_device) {
+        dev.stat_ops = &Self::QUEUES;
+    }
 
     /// # Safety
     ///

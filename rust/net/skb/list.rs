@@ -3,10 +3,7 @@
 //! A queue of packets that needs no memory of its own.
 
 use super::Skb;
-use core::{
-    mem::{offset_of, ManuallyDrop},
-    ptr::null_mut,
-};
+use core::{mem::ManuallyDrop, ptr::null_mut};
 
 /// Packets, first in and first out.
 ///
@@ -25,8 +22,7 @@ unsafe impl Send for List {}
 /// Where a packet keeps its link to the next.
 #[inline]
 fn next(skb: *mut sys::sk_buff) -> *mut *mut sys::sk_buff {
-    const LINK: usize = offset_of!(sys::sk_buff, __bindgen_anon_1.__bindgen_anon_1.next);
-    skb.wrapping_byte_add(LINK).cast()
+    sys::member!(sk_buff.next).of(skb)
 }
 
 impl Default for List {

@@ -43,7 +43,9 @@ impl Skb {
         let lower = || unsafe { sys::skb_dst_update_pmtu_no_confirm(skb, mtu) };
         // SAFETY: This has no requirement on memory, and is undone below.
         unsafe { sys::local_bh_disable() };
-        let route = match u32::from(u16::from_be(self.headers().protocol)) {
+        // SAFETY: The union around it has two views of the same members.
+        let protocol = unsafe { sys::member!(sk_buff.protocol).get(self.fields()) };
+        let route = match u32::from(u16::from_be(protocol)) {
             sys::ETH_P_IP => {
                 lower();
                 let (kind, code) = (sys::ICMP_DEST_UNREACH, sys::ICMP_FRAG_NEEDED);
@@ -85,7 +87,7 @@ impl Skb {
             source: *header.get(8..)?.first_chunk()?,
             destination: *header.get(24..)?.first_chunk()?,
             // SAFETY: Both members of the union are plain numbers.
-            mark: unsafe { self.headers().__bindgen_anon_4.mark },
+            mark: unsafe { sys::member!(sk_buff.mark).get(self.fields()) },
             // SAFETY: RCU is held, and a route's device is freed only after a grace period.
             ifindex: unsafe { (*device).ifindex },
         })

@@ -53,7 +53,7 @@ pub struct RxSkb(Skb);
 
 impl RxSkb {
     /// The most pages that can be appended to one.
-    pub const MAX_PAGES: u16 = sys::MAX_SKB_FRAGS as u16;
+    pub const MAX_PAGES: u16 = sys::SYS_MAX_SKB_FRAGS as u16;
 
     /// A packet of `header` and `payload`, in a head with room for `room` bytes.
     ///
@@ -153,14 +153,13 @@ impl RxSkb {
         fields.data = fields.data.wrapping_add(len.into());
         fields.len -= u32::from(len);
         let all_head = fields.data_len == 0;
-        let headers = self.0.headers_mut();
-        headers.mac_header = mac_header as u16;
-        headers.protocol = arrival.protocol.to_be();
+        sys::member!(sk_buff.mac_header).set(fields, mac_header as u16);
+        sys::member!(sk_buff.protocol).set(fields, arrival.protocol.to_be());
         let summed = if arrival.verified {
             sys::CHECKSUM_UNNECESSARY
         } else if all_head {
             let sum = super::sum(self.0.head());
-            self.0.headers_mut().__bindgen_anon_1.csum = sum;
+            sys::member!(sk_buff.csum).set(self.0.fields_mut(), sum);
             sys::CHECKSUM_COMPLETE
         } else {
             sys::CHECKSUM_NONE
@@ -185,9 +184,8 @@ impl RxSkb {
         }
         let (fields, shared) = (self.0.fields(), self.0.shared());
         let start = fields.data.addr().wrapping_sub(fields.head.addr()) + network;
-        let place = &mut self.0.headers_mut().__bindgen_anon_1;
-        place.__bindgen_anon_1.csum_start = start as u16;
-        place.__bindgen_anon_1.csum_offset = TCP_CHECKSUM;
+        sys::member!(sk_buff.csum_start).set(self.0.fields_mut(), start as u16);
+        sys::member!(sk_buff.csum_offset).set(self.0.fields_mut(), TCP_CHECKSUM);
         // SAFETY: By the invariant it has no clone, so its shared part is ours alone.
         let shared = unsafe { &mut *shared };
         (shared.gso_size, shared.gso_segs, shared.gso_type) =

@@ -54,7 +54,7 @@ struct PKeyEntry {
 }
 
 fn area(dev: *mut sys::net_device) -> *mut Area {
-    project!(mut dev, .priv_).cast()
+    dev.wrapping_byte_add(sys::SYS_NETDEV_PRIV).cast()
 }
 
 impl<P: Provider> Verbs<P> {
@@ -131,6 +131,7 @@ impl<P: Provider> Verbs<P> {
             adapter.attempt(Verb::CreateQp)?;
             // SAFETY: The upper driver lends a device that nothing else sees yet.
             let dev = unsafe { &mut *raw };
+            #[cfg(not(lacks = "priv_len"))]
             if (dev.priv_len as usize) < size_of::<Area>() {
                 return Err(EINVAL);
             }

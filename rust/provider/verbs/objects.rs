@@ -12,8 +12,7 @@ use crate::{
     fault::Verb,
     ring::Ring,
     tables::{
-        add, Ah, Armed, Cq, DeviceId, Notice, PostedSend, QpId, ReceiveQueue, Srq, Statistics,
-        Tables,
+        add, Ah, Armed, Cq, DeviceId, PostedSend, QpId, ReceiveQueue, Srq, Statistics, Tables,
     },
     Provider,
 };
@@ -202,10 +201,10 @@ impl<P: Provider> Verbs<P> {
         })
     }
 
-    pub(crate) unsafe extern "C" fn create_cq(
+    pub(crate) unsafe extern "C" fn create_cq<UserData>(
         raw: *mut sys::ib_cq,
         init: *const sys::ib_cq_init_attr,
-        _: *mut sys::uverbs_attr_bundle,
+        _: *mut UserData,
     ) -> c_int {
         // SAFETY: The core passes a new object of one of our devices.
         let adapter = unsafe { Adapter::<P>::owning(raw) };
@@ -263,6 +262,7 @@ impl<P: Provider> Verbs<P> {
     }
 
     /// Ends a CQ's completion events, so that none restarts the poller that the core now stops.
+    #[cfg(not(lacks = "pre_destroy_cq"))]
     pub(crate) unsafe extern "C" fn pre_destroy_cq(cq: *mut sys::ib_cq) -> c_int {
         // SAFETY: The core passes a live CQ that `create_cq` made.
         let (adapter, index) = unsafe { Self::cq(cq) };
@@ -271,7 +271,7 @@ impl<P: Provider> Verbs<P> {
                 tables.cqs.get_mut(index).ok_or(EINVAL)?.fired = true;
                 tables
                     .notices
-                    .retain(|notice| *notice != Notice::Completion(index));
+                    .retain(|notice| *notice != crate::tables::Notice::Completion(index));
                 Ok(())
             })?;
             adapter.bus.wait_for_handlers();

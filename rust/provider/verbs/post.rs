@@ -156,7 +156,7 @@ impl<P: Provider> Verbs<P> {
         // SAFETY: The consumer lends the request for the call.
         let request = unsafe { &*raw };
         // SAFETY: Both members of the union are plain bits.
-        let id = unsafe { request.__bindgen_anon_1.wr_id };
+        let id = unsafe { sys::member!(ib_send_wr.wr_id).get(request) };
         let has = |flag: c_int| request.send_flags & flag != 0;
         let lso = request.opcode == sys::IB_WR_LSO;
         let is_send = request.opcode == sys::IB_WR_SEND || lso;
@@ -316,7 +316,7 @@ impl<P: Provider> Verbs<P> {
                 // INVARIANT: The consumer gives up a receive's buffer until it completes.
                 queue.requests.push(PostedReceive {
                     // SAFETY: Both members of the union are plain bits.
-                    id: unsafe { request.__bindgen_anon_1.wr_id },
+                    id: unsafe { sys::member!(ib_recv_wr.wr_id).get(request) },
                     len: buffer.len,
                     segments: buffer.segments,
                     bad_key: buffer.bad_key,
@@ -390,7 +390,7 @@ impl<P: Provider> Verbs<P> {
             // SAFETY: Zero is valid for every field. Unlike `default`, this is inlined.
             ..unsafe { core::mem::zeroed() }
         };
-        wc.__bindgen_anon_1.wr_id = entry.id;
+        sys::member!(ib_wc.wr_id).set(&mut wc, entry.id);
         if entry.status != Status::Success {
             // These mean nothing on an error, so mislead whoever reads them.
             wc.opcode = if receive { 0x7f } else { 0xff };

@@ -59,7 +59,7 @@ impl Chain {
         self.requests_used += 1;
         // Posting ends the chain.
         request.wr.next = next.wrapping_add(1).cast();
-        request.wr.__bindgen_anon_1.wr_id = id;
+        sys::member!(ib_send_wr.wr_id).set(&mut request.wr, id);
         request.wr.sg_list = self.sges.as_mut_ptr().wrapping_add(first);
         request.wr.num_sge = self.sges_used.wrapping_sub(first) as c_int;
         (request.wr.opcode, request.wr.send_flags) = (sys::IB_WR_SEND, 0);
