@@ -19,7 +19,7 @@ A Linux IP-over-InfiniBand driver that takes the place of ib_ipoib.
 %package dkms
 Summary:        IP-over-InfiniBand driver in Rust (DKMS source)
 BuildArch:      noarch
-Requires:       bindgen-cli >= 0.71, elfutils-libelf-devel, gcc, make, openssl, rust >= 1.85, rust-src
+Requires:       bindgen-cli >= 0.71, gcc, make, openssl, rust >= 1.85, rust-src
 Recommends:     kernel-devel
 Requires(post): dkms >= 3.0
 Requires(preun): dkms >= 3.0

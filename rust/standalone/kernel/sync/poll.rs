@@ -1,3 +1,3 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Left out.
+//! Left out: the driver has no file to poll.
