@@ -4,7 +4,7 @@
 
 use crate::{
     netdev::Netdev,
-    skb::{Arrival, Merged, RxSkb, Skb},
+    skb::{Arrival, Merged, RxSkb},
 };
 use core::{marker::PhantomData, mem::offset_of};
 use kernel::{
@@ -370,13 +370,6 @@ impl<'a> Poll<'a> {
     pub fn reading(&self) -> &'a kext::rcu::Reading {
         // SAFETY: The core polls with softirqs off, and `'a` ends before the callback returns.
         unsafe { kext::rcu::Reading::assume() }
-    }
-
-    /// Frees a packet that was sent, in bulk with others.
-    #[inline]
-    pub fn consume(&mut self, skb: Skb) {
-        // SAFETY: We are in a poll with a budget, and the packet is ours.
-        unsafe { sys::napi_consume_skb(skb.into_raw(), 1) }
     }
 
     /// Gives DIM the running totals.

@@ -13,7 +13,10 @@ pub use receive::{Arrival, Audience, Merged, RxSkb};
 use crate::{netdev::Netdev, tx::Queue};
 use core::{marker::PhantomData, mem::ManuallyDrop, ptr::NonNull};
 use kernel::{error::to_result, prelude::*};
-use kext::dma::{Fragment, Source};
+use kext::{
+    dma::{Fragment, Source},
+    rcu::Reading,
+};
 use sys::member;
 
 /// The ones' complement sum of up to 2 GiB.
@@ -211,11 +214,11 @@ impl Skb {
         Some(to.len())
     }
 
-    /// Frees a packet that was sent on `queue`, in bulk with others.
+    /// Frees a packet that was sent, in bulk with others.
     #[inline]
-    pub fn consume(self, _queue: &Queue) {
-        // SAFETY: By the invariant the packet is ours. By that of `Queue` softirqs are off, which
-        // guards this CPU's cache of packets.
+    pub fn consume(self, _softirqs_off: &Reading) {
+        // SAFETY: By the invariant the packet is ours. Softirqs are off, which guards this CPU's
+        // cache of packets.
         unsafe { sys::napi_consume_skb(self.into_raw(), 1) }
     }
 

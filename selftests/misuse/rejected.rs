@@ -47,7 +47,7 @@ fn owning_a_napi_instance_beyond_rtnl<T: Driver>(dev: &Device<T>, rtnl: Rtnl) {
 
 fn receiving_after_the_poll(mut poll: Poll<'_>, skb: Skb) {
     poll.finish(0, || false);
-    poll.consume(skb); // E0382
+    skb.consume(poll.reading()); // E0382
 }
 
 fn passing_rtnl_to_another_task(rtnl: &Rtnl) -> &dyn Send {

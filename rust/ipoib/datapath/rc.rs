@@ -283,7 +283,7 @@ impl TxConnections {
                 return counters.add_drops(peer, Counter::TxFailed, plan.packets);
             };
             traffic.add(plan.packets, plan.bytes);
-            poll.consume(skb);
+            skb.consume(poll.reading());
         });
         connection.failed |= ours && failed;
         credit.left += before - connection.ring.in_flight();

@@ -250,7 +250,7 @@ impl Packet {
             false => Counter::TxFailed,
         })?;
         traffic.add(1, self.skb.len() - WIRE_START);
-        self.skb.consume(queue);
+        self.skb.consume(queue.reading());
         Ok(())
     }
 

@@ -110,7 +110,7 @@ impl UdSender {
             };
             completed.packets += plan.packets;
             completed.bytes = completed.bytes.wrapping_add(plan.bytes);
-            poll.consume(skb);
+            skb.consume(poll.reading());
         });
         if ours && failed {
             path.post(Fault::SendFailed);
