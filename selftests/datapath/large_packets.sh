@@ -190,6 +190,7 @@ big_tcp_arrives_intact()
 		[[ $1,$DATA_PATH == datagram,enhanced ]] ||
 			expect "$(packets_over 70000) > 0" "big packets of IPv$family"
 	done
+	needs_linux 6.3 "big packets of either family"
 }
 
 add_case segments_are_merged merged_up_to 4000 65535
