@@ -202,11 +202,15 @@ impl Port {
         attr
     }
 
-    /// The first entry of its GID table.
+    /// The first entry of its GID table. This may sleep.
+    ///
+    /// It comes from the HCA, because `ib_core`'s copy lacks the entry for a moment whenever a subnet
+    /// manager has set the port up.
     pub fn default_gid(&self) -> Result<Gid> {
+        let query = self.device.ops().query_gid.ok_or(EOPNOTSUPP)?;
         let mut gid = sys::ib_gid::default();
-        // SAFETY: By the invariant, the device is live and has this port.
-        to_result(unsafe { sys::rdma_query_gid(self.device.as_raw(), self.number, 0, &mut gid) })?;
+        // SAFETY: By the invariant the device is live and has this port, whose table is not empty.
+        to_result(unsafe { query(self.device.as_raw(), self.number, 0, &mut gid) })?;
         // SAFETY: Both members of the union are 16 plain bytes.
         Ok(unsafe { gid.raw })
     }

@@ -142,7 +142,7 @@ port_info_is_not_asked_for_a_known_rate()
 }
 
 # ring_maximum INTERFACE: prints the deepest send ring.
-ring_maximum() { ethtool -g "$1" | awk '$1 == "TX:" { print $2; exit }'; }
+ring_maximum() { ethtool -g "$1" | awk '$1 == "TX:" && !seen++ { print $2 }'; }
 
 # mlx5 advertises 8192 sends, and has room for 5461 of ours.
 send_queue_shrinks_to_fit()

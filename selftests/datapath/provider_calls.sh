@@ -29,7 +29,8 @@ held_packets_outlast()
 	received=$(counter h2 rx_packets)
 	defer mend
 	fault_hold_sends h1 ud
-	"$TRAFFIC" flood h1 "${NET4}255" 100 100
+	# Not to a group, which the switch may still be without after the command has joined it again.
+	"$TRAFFIC" flood h1 "${NET4}2" 100 100
 	"$@"
 	mend
 	wait_for counter_reaches h2 rx_packets $((received + 32))
@@ -115,7 +116,7 @@ child_of_a_parent_with_more_channels_uses_verbs()
 # kernel_function NAME: prints its first address, and the first after it.
 kernel_function()
 {
-	sort /proc/kallsyms | awk -v name="$1" 'start { print "0x" start, "0x" $1; exit } $3 == name { start = $1 }'
+	sort /proc/kallsyms | awk -v name="$1" 'start { print "0x" start, "0x" $1; start = "" } $3 == name { start = $1 }'
 }
 
 starve_page_pools()

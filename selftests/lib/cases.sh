@@ -99,7 +99,11 @@ scoped()
 	)
 }
 
-# Prints one result line. What the case printed is shown only if it failed.
+# Prints the last lines that the kernel has logged during this case.
+_kernel_log() { dmesg -t | awk '/^selftest: / { n = 0; next } { line[n++] = "kernel: " $0 }
+	END { for (i = n > 8 ? n - 8 : 0; i < n; i++) print line[i] }'; }
+
+# Prints one result line. What the case and the kernel printed is shown only if it failed.
 _report()
 {
 	local name=$1 status=$2 warnings
@@ -114,6 +118,7 @@ _report()
 	0) echo "ok $_number $name" ;;
 	"$KSFT_SKIP") echo "ok $_number $name # SKIP $(<"$WORK/skip")" ;;
 	*)
+		_kernel_log >>"$WORK/output"
 		[[ ! -s $WORK/output ]] || say "$(uniq "$WORK/output" | tail -n 30)"
 		echo "not ok $_number $name"
 		_failed=$KSFT_FAIL

@@ -13,6 +13,7 @@ use crate::{
     port::MAX_CHANNELS,
     state::{GuidChoice, Membership, PortStatus, Start},
 };
+use core::fmt;
 use kernel::prelude::*;
 use net::{napi::Napi, Level};
 use proto::{
@@ -44,8 +45,8 @@ pub(super) struct LinkControl {
     /// The microseconds and frames that each channel's completion queues were last given.
     moderation: [(u16, u16); MAX_CHANNELS],
     diagnosis: Diagnosis,
-    /// Until then, a fault of the HCA is taken for the one that was last logged.
-    quiet_until: Time,
+    /// The fault that was logged last, and until when it is not logged again.
+    last_fault: (&'static str, Time),
 }
 
 impl LinkControl {
@@ -64,7 +65,7 @@ impl LinkControl {
             first_pkey: PKey::INVALID,
             moderation: Default::default(),
             diagnosis: Diagnosis::default(),
-            quiet_until: Time(0),
+            last_fault: ("", Time(0)),
         }
     }
 
@@ -232,9 +233,15 @@ impl LinkControl {
     }
 
     /// Logs a fault that comes back once, however long it lasts.
-    fn log_fault(&mut self, pass: &Pass<'_>, line: core::fmt::Arguments<'_>) {
-        if pass.now < self.quiet_until || pass.netdev.log(Level::Warning, line) {
-            self.quiet_until = pass.now.after(2 * Progress::PATIENCE_MS);
+    fn log_fault(&mut self, pass: &Pass<'_>, fault: &'static str, rest: fmt::Arguments<'_>) {
+        let (last, quiet_until) = self.last_fault;
+        let is_repeat = fault == last && pass.now < quiet_until;
+        if is_repeat
+            || pass
+                .netdev
+                .log(Level::Warning, format_args!("{fault}{rest}"))
+        {
+            self.last_fault = (fault, pass.now.after(2 * Progress::PATIENCE_MS));
         }
     }
 
@@ -269,7 +276,7 @@ impl LinkControl {
         } else {
             return;
         };
-        self.log_fault(pass, format_args!("{why}; restarting the queues"));
+        self.log_fault(pass, why, format_args!("; restarting the queues"));
         self.retreat(pass, Event::Reset);
         self.survey_at = Some(self.restart_at);
     }
@@ -310,7 +317,8 @@ impl LinkControl {
             if let Err(error) = self.survey(pass) {
                 self.log_fault(
                     pass,
-                    format_args!("cannot start on the port: {error:?}; retrying"),
+                    "cannot start on the port",
+                    format_args!(": {error:?}; retrying"),
                 );
             }
         }
