@@ -1,8 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 
 obj-m += ipoib_rs.o
-# The source that DKMS gets has no softib.
-obj-$(CONFIG_CONFIGFS_FS:y=m) += $(if $(wildcard $(src)/rust/softib),softib.o)
 obj-$(SELFTEST_MODULES:y=m) += $(patsubst $(src)/%Kbuild,%,$(wildcard $(src)/selftests/*/Kbuild))
 
 # "make clean" reads this file without a configuration.
@@ -29,9 +27,7 @@ ifneq ($(STANDALONE),n)
 include $(src)/rust/backport/Kbuild.backport
 endif
 
-$(eval $(call crate,provider,sys))
-$(eval $(call crate,softib,provider))
-$(eval $(call rust-module,softib,softib,sys provider))
+-include $(src)/rust/testing/Kbuild.testing
 
 ifeq ($(SELFTEST_MODULES),y)
 include $(src)/selftests/misuse/Kbuild.misuse

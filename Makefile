@@ -41,11 +41,11 @@ help:
 
 modules:
 ifdef KDIR
-	@upstream=$$(scripts/upstream) && \
-		scripts/link-sources $(MO) $(MAKE) -C $(KDIR) M=$(abspath $(MO)) MO= UPSTREAM=$$upstream modules
+	@upstream=$$(scripts/make/upstream) && \
+		scripts/make/link-sources $(MO) $(MAKE) -C $(KDIR) M=$(abspath $(MO)) MO= UPSTREAM=$$upstream modules
 	@ls $(abspath $(MO))/*.ko
 else
-	@$(with-arch) scripts/build $(KERNEL)
+	@$(with-arch) scripts/make/modules $(KERNEL)
 endif
 
 demo:
@@ -71,16 +71,16 @@ bench:
 
 soak: KERNEL = debug
 soak:
-	@scripts/soak $(KERNEL) $(or $(MINUTES),30) $(SEED)
+	@scripts/checks/soak $(KERNEL) $(or $(MINUTES),30) $(SEED)
 
 lint:
-	@scripts/lint
+	@scripts/checks/lint
 
 doc patches rust-analyzer:
-	@scripts/$@
+	@scripts/make/$@
 
 deb rpm: $(if $(KDIR),modules)
-	@scripts/$@ $(MODULE)
+	@scripts/make/$@ $(MODULE)
 
 install:
 	@packaging/install

@@ -9,5 +9,4 @@
 #include "backport.h"
 #include "net.h"
 #include "rdma.h"
-#include "provider.h"
 #include "trace.h"

@@ -3,8 +3,8 @@
 #
 # What the scripts that build packages share.
 
-# shellcheck source=scripts/lib.sh
-. "${BASH_SOURCE[0]%/*}/../scripts/lib.sh"
+# shellcheck source=scripts/lib/common.sh
+. "${BASH_SOURCE[0]%/*}/../scripts/lib/common.sh"
 
 umask 022
 cd "$checkout"
@@ -20,7 +20,7 @@ enter_copy()
 	mkdir "$work/ipoib-rs-$version"
 	tar -c --exclude=./{build,.git,upstream} --exclude-vcs-ignores . |
 		tar -x --no-same-owner --no-same-permissions -C "$work/ipoib-rs-$version"
-	rust/standalone/copy-upstream "$(scripts/upstream)" "$work/ipoib-rs-$version/upstream"
+	rust/standalone/copy-upstream "$(scripts/make/upstream)" "$work/ipoib-rs-$version/upstream"
 	cd "$work/ipoib-rs-$version"
 }
 

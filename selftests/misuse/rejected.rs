@@ -2,7 +2,7 @@
 
 //! Misuses of `net` and `rdma` that must not compile.
 //!
-//! Each function is a case of `scripts/compile-fail`. It must have the error that its comment names,
+//! Each function is a case of `scripts/checks/compile-fail`. It must have the error that its comment names,
 //! on that line, and no other.
 
 #![allow(dead_code)]
