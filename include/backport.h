@@ -242,10 +242,6 @@ static inline void netif_queue_set_napi(struct net_device *dev, unsigned int ind
 static inline struct net *rdma_dev_net(struct ib_device *dev) { return read_pnet(&dev->coredev.rdma_net); }
 #endif
 
-#ifdef LACKS_skb_dst_dev_rcu
-static inline struct net_device *skb_dst_dev_rcu(const struct sk_buff *skb) { return READ_ONCE(skb_dst(skb)->dev); }
-#endif
-
 #ifdef LACKS_speed_event
 /* No event has this number. */
 enum { IB_EVENT_DEVICE_SPEED_CHANGE = 0x7fffffff };

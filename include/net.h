@@ -13,8 +13,8 @@
 #include <net/dst_metadata.h>
 #include <net/genetlink.h>
 #include <net/gro.h>
+#include <net/gso.h>
 #include <net/icmp.h>
-#include <net/ip6_route.h>
 #include <net/netdev_lock.h>
 #include <net/netdev_queues.h>
 #include <net/page_pool/helpers.h>
@@ -48,7 +48,6 @@ SYS_MEMBER(sk_buff, destructor);
 SYS_MEMBER(sk_buff, dev);
 SYS_MEMBER(sk_buff, headers);
 SYS_MEMBER(sk_buff, mac_header);
-SYS_MEMBER(sk_buff, mark);
 SYS_MEMBER(sk_buff, next);
 SYS_MEMBER(sk_buff, protocol);
 

@@ -11,6 +11,7 @@ mod channels;
 mod diagnosis;
 pub(crate) mod dump;
 mod fabric;
+mod group;
 mod groups;
 mod incoming;
 mod lapses;
@@ -22,12 +23,15 @@ mod paths;
 mod peers;
 mod queues;
 pub(crate) mod rows;
+mod sa;
 pub(crate) mod status_table;
 mod tree;
 
+pub(crate) use pass::{Change, Changes};
+
 use crate::{datapath::Handle, state::State};
 use kernel::{
-    impl_flags, new_mutex,
+    new_mutex,
     prelude::*,
     sync::Mutex,
     time::{Instant, Monotonic},
@@ -38,33 +42,9 @@ use kext::{
 };
 use link::LinkControl;
 use net::{napi::Napi, Netdev, Rtnl};
-use pass::Pass;
+use pass::{Pass, Signals};
 use proto::time::Time;
-use status_table::StatusTable;
-
-impl_flags!(
-    /// A set of [`Change`]s.
-    #[derive(Clone, Copy)]
-    pub(crate) struct Changes(u32);
-
-    /// What [`Control::post`] can say.
-    #[derive(Clone, Copy)]
-    pub(crate) enum Change {
-        /// The port, or the administrator's choice of address, has changed.
-        Port = 1 << 0,
-        /// The port went down.
-        PortDown = 1 << 1,
-        /// A subnet manager took over.
-        SubnetManager = 1 << 2,
-        /// The stack's multicast list has changed.
-        Multicast = 1 << 3,
-        /// The administrator changed the interrupt moderation.
-        Moderation = 1 << 4,
-    }
-);
-
-/// How often an interface that is up checks its health, and the least time between restarts.
-const TICK_MS: u32 = 1_000;
+use status_table::{StatusTable, StatusWriter};
 
 /// An interface's control plane.
 #[pin_data]
@@ -73,11 +53,7 @@ pub(crate) struct Control {
     link: Mutex<LinkControl>,
     #[pin]
     status: StatusTable,
-    changes: Pending,
-    /// Has the worker call [`Context::run`].
-    waker: Waker,
-    /// Wakes the job that tells the stack of what has been found.
-    rtnl_work: Waker,
+    signals: Signals,
     epoch: Instant<Monotonic>,
 }
 
@@ -86,21 +62,19 @@ impl Control {
         pin_init!(Self {
             link <- new_mutex!(LinkControl::new()),
             status <- StatusTable::new(),
-            changes: Pending::new(),
-            waker,
-            rtnl_work,
+            signals: Signals { changes: Pending::new(), waker, rtnl_work },
             epoch: Instant::now(),
         })
     }
 
     /// Asks for a pass, from any context.
     pub(crate) fn wake(&self) {
-        self.waker.wake();
+        self.signals.waker.wake();
     }
 
-    /// The same, with changes for that pass to look at.
+    /// Asks for a pass that looks at `changes`, from any context.
     pub(crate) fn post(&self, changes: impl Into<Changes>) {
-        self.changes.raise(changes.into().into());
+        self.signals.changes.raise(changes.into().into());
         self.wake();
     }
 
@@ -129,21 +103,28 @@ impl Context<'_> {
     fn with<R>(&self, work: impl FnOnce(&mut LinkControl, &mut Pass<'_>) -> R) -> R {
         let _noio = NoIo::enter();
         let mut link = self.control.link.lock();
-        work(&mut link, &mut Pass::new(self, self.control.now()))
+        let status = StatusWriter {
+            table: &self.control.status,
+            netdev: self.netdev,
+            now: self.control.now(),
+        };
+        let signals = &self.control.signals;
+        let mut pass = Pass::new(signals, self.state, self.datapath, self.parent, status);
+        work(&mut link, &mut pass)
     }
 
     /// Makes a pass, and returns the milliseconds until the next is due.
     pub(crate) fn run(&self) -> Option<u32> {
         self.with(|link, pass| {
-            link.reconcile(pass);
+            link.run_pass(pass);
             pass.sleep_ms()
         })
     }
 
     /// Makes a pass without waiting for the worker, which then only has to set its timer.
     pub(crate) fn run_now(&self, changes: Changes) {
-        self.control.changes.raise(changes.into());
-        self.with(LinkControl::reconcile);
+        self.control.signals.changes.raise(changes.into());
+        self.with(LinkControl::run_pass);
         self.control.wake();
     }
 

@@ -2,8 +2,10 @@
 
 //! An interface's counters, and the totals that are made of them.
 
+mod names;
 mod peer;
 
+pub(crate) use names::{Counter, NAMES};
 pub(crate) use peer::PeerCounters;
 
 use crate::port::MAX_CHANNELS;
@@ -13,56 +15,8 @@ use kernel::{
     sync::atomic::{Atomic, Relaxed},
 };
 use kext::sync::{CacheAligned, SpinLockBh, Word};
+use names::ALL;
 use net::{Name, Statistics};
-
-macro_rules! counters {
-    ($($variant:ident $name:literal,)*) => {
-        /// `Documentation/configuration.md` says what each counts.
-        #[derive(Clone, Copy, PartialEq, Eq)]
-        pub(crate) enum Counter { $($variant,)* }
-
-        /// The names that `ethtool -S` shows. Scripts read them, so new ones go at the end.
-        pub(crate) const NAMES: &[&str] = &[$($name,)*];
-        const ALL: &[Counter] = &[$(Counter::$variant,)*];
-    };
-}
-
-counters! {
-    RxPackets "rx_packets",
-    TxPackets "tx_packets",
-    RxBytes "rx_bytes",
-    TxBytes "tx_bytes",
-    TxErrors "tx_errors",
-    RxDropped "rx_dropped",
-    TxDropped "tx_dropped",
-    Multicast "multicast",
-    RxRunt "rx_runt",
-    RxOversize "rx_oversize",
-    RxNoMemory "rx_no_memory",
-    RxFailed "rx_failed",
-    RxConnected "rx_connected",
-    TxUnknownType "tx_unknown_type",
-    TxMalformed "tx_malformed",
-    TxOversize "tx_oversize",
-    TxUnresolved "tx_unresolved",
-    TxBacklogFull "tx_backlog_full",
-    TxTableFull "tx_table_full",
-    TxLinkDown "tx_link_down",
-    TxMapFailed "tx_map_failed",
-    TxFailed "tx_failed",
-    TxConnected "tx_connected",
-    TxFallback "tx_fallback",
-    TxTimeouts "tx_timeouts",
-    PathQueries "path_queries",
-    PathFailures "path_failures",
-    JoinFailures "join_failures",
-    ConnOpened "conn_opened",
-    ConnAccepted "conn_accepted",
-    ConnFailed "conn_failed",
-    ConnStalled "conn_stalled",
-    ConnRefused "conn_refused",
-    ConnMalformed "conn_malformed",
-}
 
 /// What one channel carried in one way. One lock is held for each addition, so a packet costs no
 /// locked instruction.
@@ -97,6 +51,13 @@ pub(crate) struct ChannelTraffic {
     pub(crate) as_datagrams: Traffic,
     /// Sent, under the lock of its connections.
     pub(crate) on_connections: Traffic,
+}
+
+impl ChannelTraffic {
+    fn sent(&self, part: fn(&Traffic) -> &Word) -> u64 {
+        let as_datagrams = part(&self.as_datagrams).get();
+        as_datagrams.wrapping_add(part(&self.on_connections).get())
+    }
 }
 
 #[pin_data]
@@ -169,18 +130,8 @@ impl Counters {
         Statistics {
             rx_packets: sum(|it| it.received.packets.get()),
             rx_bytes: sum(|it| it.received.bytes.get()),
-            tx_packets: sum(|it| {
-                it.as_datagrams
-                    .packets
-                    .get()
-                    .wrapping_add(it.on_connections.packets.get())
-            }),
-            tx_bytes: sum(|it| {
-                it.as_datagrams
-                    .bytes
-                    .get()
-                    .wrapping_add(it.on_connections.bytes.get())
-            }),
+            tx_packets: sum(|it| it.sent(|traffic| &traffic.packets)),
+            tx_bytes: sum(|it| it.sent(|traffic| &traffic.bytes)),
             ..Statistics::default()
         }
     }

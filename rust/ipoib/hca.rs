@@ -4,13 +4,13 @@
 
 use crate::{
     control::Change,
+    datapath::Backend,
     interface::{Interface, Origin, PortInterfaces, Registry},
     port::{self, Port},
     state::GuidChoice,
 };
 use kernel::{prelude::*, str::BStr, sync::Arc};
-use kext::netdev::Room;
-use net::{upper::AnyDevice, Level, Ref, Rtnl, UnregisteredDevice};
+use net::{upper::AnyDevice, Level, Rtnl, UnregisteredDevice};
 use proto::{
     address::{Gid, PKey},
     ports::PortList,
@@ -36,12 +36,12 @@ impl Observer for PortEvents {
 }
 
 /// Keeps a port in service. Dropping it deletes the port's interfaces.
-pub(crate) struct Served {
+pub(crate) struct ServedPort {
     interfaces: Arc<PortInterfaces>,
     _events: Subscription<PortEvents>,
 }
 
-impl Served {
+impl ServedPort {
     fn new(registry: &Arc<Registry>, verbs: rdma::port::Port) -> Result<Self> {
         let interfaces = PortInterfaces::new(registry, Port::new(verbs.clone())?)?;
         let this = Self {
@@ -57,52 +57,40 @@ impl Served {
     fn add_parent(&self) -> Result {
         let rtnl = Rtnl::lock();
         self.interfaces.register(&rtnl)?;
-        let Some(offer) = &self.interfaces.port.rdma_netdev else {
-            return self.create_parent(&rtnl, None).map(drop);
+        let create = |backend, size| {
+            let (family, verbs) = (
+                &self.interfaces.registry.family,
+                &self.interfaces.port.verbs,
+            );
+            let place = verbs.device().placement();
+            let new = UnregisteredDevice::new(family, &rtnl, c"ib%d", Some(&place), size)?;
+            let (origin, pkey) = (Origin::Port(backend), PKey::new(verbs.first_pkey()?));
+            Interface::create(
+                &self.interfaces,
+                &rtnl,
+                new,
+                origin,
+                pkey,
+                GuidChoice::Default,
+            )
         };
-        match self.create_parent(&rtnl, Some(offer.room())) {
-            Err(error) if error != ENOMEM => {
-                self.create_parent(&rtnl, None)?.netdev().log(
-                    Level::Warning,
-                    format_args!(
-                        "using plain verbs, since the HCA refused enhanced mode: {error:?}"
-                    ),
-                );
-                Ok(())
-            }
-            result => result.map(drop),
+        let offer = self.interfaces.port.rdma_netdev.as_ref();
+        let refusal = match offer.map(|offer| create(Backend::Enhanced, offer.device_size())) {
+            Some(Err(error)) if error != ENOMEM => Some(error),
+            Some(result) => return result.map(drop),
+            None => None,
+        };
+        let dev = create(Backend::Verbs, port::plain_device_size())?;
+        if let Some(error) = refusal {
+            let line = "using plain verbs, since the HCA refused enhanced mode";
+            dev.netdev()
+                .log(Level::Warning, format_args!("{line}: {error:?}"));
         }
-    }
-
-    /// `enhanced` is the room that the HCA's own data path needs, if that is to be used.
-    fn create_parent(&self, rtnl: &Rtnl, enhanced: Option<Room>) -> Result<Ref<Interface>> {
-        let (family, verbs) = (
-            &self.interfaces.registry.family,
-            &self.interfaces.port.verbs,
-        );
-        let (place, room) = (
-            verbs.device().placement(),
-            enhanced.unwrap_or_else(port::plain_room),
-        );
-        let unregistered = UnregisteredDevice::new(family, rtnl, c"ib%d", Some(&place), room)?;
-        let (origin, pkey) = (
-            Origin::Port {
-                enhanced: enhanced.is_some(),
-            },
-            PKey::new(verbs.first_pkey()?),
-        );
-        Interface::create(
-            &self.interfaces,
-            rtnl,
-            unregistered,
-            origin,
-            pkey,
-            GuidChoice::Default,
-        )
+        Ok(())
     }
 }
 
-impl Drop for Served {
+impl Drop for ServedPort {
     fn drop(&mut self) {
         self.interfaces.unregister(&mut Rtnl::lock());
     }
@@ -114,11 +102,11 @@ pub(crate) struct Client {
 }
 
 impl rdma::client::Client for Client {
-    const NAME: &'static CStr = crate::NAME;
-    type Data = KVec<Served>;
+    const NAME: &'static CStr = crate::params::NAME;
+    type Data = KVec<ServedPort>;
     type Netdev = AnyDevice;
 
-    fn add(&self, device: rdma::Device) -> Result<KVec<Served>> {
+    fn add(&self, device: rdma::Device) -> Result<KVec<ServedPort>> {
         let name = device.name();
         let name = CStr::from_bytes_until_nul(&name).map_or(&name[..], CStr::to_bytes);
         let shown = BStr::from_bytes(name);
@@ -126,11 +114,9 @@ impl rdma::client::Client for Client {
         for port in device.infiniband_ports() {
             let number = port.number();
             let result = port.default_gid().and_then(|gid| {
-                if self
-                    .selection
-                    .selects(name, number, Gid::from_bytes(gid).guid())
-                {
-                    served.push(Served::new(&self.registry, port)?, GFP_KERNEL)?;
+                let guid = Gid::from_bytes(gid).guid();
+                if self.selection.selects(name, number, guid) {
+                    served.push(ServedPort::new(&self.registry, port)?, GFP_KERNEL)?;
                 }
                 Ok(())
             });
@@ -144,7 +130,7 @@ impl rdma::client::Client for Client {
         Ok(served)
     }
 
-    fn find_netdev(served: &KVec<Served>, query: &Query) -> Option<AnyDevice> {
+    fn find_netdev(served: &KVec<ServedPort>, query: &Query) -> Option<AnyDevice> {
         let mut ports = served.iter().map(|served| &served.interfaces);
         ports
             .find(|interfaces| interfaces.port.verbs.number() == query.port)?

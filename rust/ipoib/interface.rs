@@ -1,36 +1,34 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! One network interface: how it is made, and the parts that it owns.
+//! One network interface and the parts that it owns, and the lists of all interfaces.
 
+mod create;
 mod debugfs;
 mod registry;
 
-pub(crate) use registry::{PortInterfaces, Registry};
-
 use crate::{
-    control::{self, Change, Control},
-    datapath::{self, DataPath},
+    control::{self, Control},
+    datapath::{Backend, DataPath, Handle},
     port::Port,
-    state::{Config, GuidChoice, Identity, State},
+    state::{Config, State},
 };
 use kernel::{
-    new_mutex,
+    debugfs::{Dir, File},
     prelude::*,
+    rbtree::RBTree,
     sync::{Arc, Mutex},
 };
-use kext::{netdev::RdmaNetdev, work::Job};
-use net::{ethtool::Coalescing, Device, Level, Ref, Rtnl, Setup, UnregisteredDevice};
-use proto::{
-    address::{Gid, LinkAddress, PKey, Qpn},
-    frame::MIN_MTU,
-    text::Mode,
+use kext::{
+    sync::Waker,
+    work::{Queue, Worker},
 };
-use registry::Member;
+use net::{Device, FamilyRef, Name, Ref, Rtnl};
+use proto::address::{Gid, LinkAddress};
 
 /// How an interface came to be.
 pub(crate) enum Origin {
     /// It is its port's parent interface.
-    Port { enhanced: bool },
+    Port(Backend),
     /// It was made by writing to the parent's `create_child`.
     Sysfs(Ref<Interface>),
     /// It was made by `ip link add`.
@@ -40,20 +38,9 @@ pub(crate) enum Origin {
 impl Origin {
     fn parent(&self) -> Option<&Device<Interface>> {
         match self {
-            Self::Port { .. } => None,
+            Self::Port(_) => None,
             Self::Sysfs(parent) | Self::Netlink(parent) => Some(parent),
         }
-    }
-
-    /// The HCA's own data path, if a new interface is to use it. A child does where its parent
-    /// does, unless it is made in another namespace.
-    fn provider(&self, port: &Port, new: &UnregisteredDevice<'_, Interface>) -> Option<RdmaNetdev> {
-        let (offer, parent) = (
-            port.rdma_netdev.as_ref()?,
-            self.parent().map(Device::netdev),
-        );
-        let wanted = !matches!(self, Self::Port { enhanced: false });
-        (wanted && new.suits(offer, parent)).then(|| offer.clone())
     }
 }
 
@@ -82,34 +69,57 @@ pub(crate) struct Interface {
     #[pin]
     child_state: Mutex<ChildState>,
     #[pin]
-    debugfs: Mutex<Option<debugfs::Files>>,
+    debugfs: Mutex<Option<DebugfsFiles>>,
     origin: Origin,
     siblings: Arc<PortInterfaces>,
 }
 
-/// An interface's control plane, as a job for its worker.
-struct ControlJob(Ref<Interface>);
-
-impl Job for ControlJob {
-    fn run(&self) -> Option<u32> {
-        control_of(&self.0).run()
-    }
+/// What all interfaces share.
+#[pin_data]
+pub(crate) struct Registry {
+    /// Changed under RTNL.
+    #[pin]
+    ports: Mutex<KVec<Arc<PortInterfaces>>>,
+    /// Runs the control planes. File systems write back over these links.
+    queue: Arc<Queue>,
+    pub(crate) rtnl_work: Waker,
+    debugfs: Dir,
+    /// The names that have files there. Changed under RTNL.
+    #[pin]
+    debugfs_names: Mutex<RBTree<Name, ()>>,
+    pub(crate) family: FamilyRef<Interface>,
 }
 
-/// The data path's timer, as a job for its worker.
-struct LagTimer(Ref<Interface>);
+/// A registered interface, and the workers that run its control plane and its lag timer.
+struct Member {
+    _workers: [Worker; 2],
+    dev: Ref<Interface>,
+}
 
-impl Job for LagTimer {
-    fn run(&self) -> Option<u32> {
-        self.0.datapath.check_lag()
-    }
+/// The interfaces of one port.
+#[pin_data]
+pub(crate) struct PortInterfaces {
+    pub(crate) port: Arc<Port>,
+    /// The parent, then its children. Changed under RTNL.
+    #[pin]
+    members: Mutex<KVec<Member>>,
+    pub(crate) registry: Arc<Registry>,
+}
+
+/// An interface's files in debugfs. They hold the device, so they go before it does.
+struct DebugfsFiles {
+    name: Name,
+    _files: [Pin<KBox<File<Ref<Interface>>>>; 2],
 }
 
 /// The way into an interface's control plane.
 pub(crate) fn control_of(dev: &Device<Interface>) -> control::Context<'_> {
     control::Context {
         control: &dev.control,
-        datapath: dev.datapath.with(dev.tx()),
+        datapath: Handle {
+            path: &dev.datapath,
+            tx: dev.tx(),
+        },
         state: &dev.state,
         netdev: dev.netdev(),
         parent: dev.parent().map(Device::netdev),
@@ -117,92 +127,14 @@ pub(crate) fn control_of(dev: &Device<Interface>) -> control::Context<'_> {
 }
 
 impl Interface {
-    /// Makes the verbs objects of an interface, and registers it among `siblings`.
-    pub(crate) fn create(
-        siblings: &Arc<PortInterfaces>,
-        rtnl: &Rtnl,
-        unregistered: UnregisteredDevice<'_, Self>,
-        origin: Origin,
-        pkey: PKey,
-        guid: GuidChoice,
-    ) -> Result<Ref<Self>> {
-        let (port, registry) = (&siblings.port, &siblings.registry);
-        // Nothing may fail once the device is registered.
-        siblings.reserve(rtnl)?;
-        let (job, lag_job) = (KBox::new_uninit(GFP_KERNEL)?, KBox::new_uninit(GFP_KERNEL)?);
-        let worker = kext::new_worker!(&registry.queue)?;
-        let lag_worker = kext::new_worker!(&registry.queue)?;
-        let (waker, lag_timer) = (worker.waker(), lag_worker.waker());
-        let provider = origin.provider(port, &unregistered);
-        let (enhanced, rings) = (provider.is_some(), datapath::default_rings(port));
-        let identity = Identity {
-            gid: guid.gid(Gid::from_bytes(port.verbs.default_gid()?)),
-            pkey,
-            group_mtu: port.mtu,
-            receive_mtu: 0,
-        };
-        let setup = Setup {
-            // Registration makes the queue pair, and so fills in its number.
-            address: port.link_address(Qpn::new(0), identity.gid),
-            broadcast: LinkAddress::broadcast(pkey).to_bytes(),
-            mtu: port.mtu.try_into()?,
-            min_mtu: MIN_MTU,
-            port: match origin {
-                Origin::Port { .. } => port.verbs.number().saturating_sub(1).try_into()?,
-                _ => 0,
-            },
-            features: datapath::features(port, enhanced),
-            provider,
-            is_vf: port.limits.is_vf,
-        };
-        let config = Config {
-            mode: Mode::Datagram,
-            umcast: false,
-            datagram_mtu: port.mtu,
-            guid,
-            rings,
-            channels: 1,
-            coalescing: Coalescing::default(),
-        };
-        let interface = try_pin_init!(Self {
-            state <- State::new(config, identity),
-            control <- Control::new(waker.clone(), registry.rtnl_work.clone()),
-            datapath <- DataPath::new(port.clone(), enhanced, waker, lag_timer),
-            child_state <- new_mutex!(ChildState::Follows),
-            debugfs <- new_mutex!(None),
-            origin,
-            siblings: siblings.clone(),
-        });
-        let dev = unregistered.register(setup, interface)?;
-
-        worker.start(job.write(ControlJob(dev.hold())));
-        lag_worker.start(lag_job.write(LagTimer(dev.hold())));
-        let sends = dev.state.config().rings.tx;
-        if !enhanced && sends < rings.tx {
-            dev.netdev().log(
-                Level::Info,
-                format_args!("the HCA has room for only {sends} sends"),
-            );
-        }
-        let member = Member {
-            _workers: [worker, lag_worker],
-            dev: dev.hold(),
-        };
-        siblings.add(rtnl, member)?;
-        // The port's events reach it only from now on.
-        dev.control.post(Change::Port);
-        Ok(dev)
-    }
-
     /// Makes its first datagram queue pair, and returns the address that has its number.
     pub(crate) fn make_first_qp(&self, rtnl: &Rtnl) -> Result<[u8; LinkAddress::LEN]> {
-        let qpn = self.datapath.make_first_qp()?;
-        let most = self.datapath.max_rings().map_or(0, |most| most.tx);
-        self.state
-            .change_config(rtnl, |config| config.rings.tx = config.rings.tx.min(most));
-        Ok(self
-            .port()
-            .link_address(qpn, self.state.shown().identity.gid))
+        let qpn = self.datapath.qps.make_first(&self.datapath)?;
+        let most = self.datapath.qps.max_rings().map_or(0, |most| most.tx);
+        let fit = |config: &mut Config| config.rings.tx = config.rings.tx.min(most);
+        self.state.change_config(rtnl, fit);
+        let gid = self.state.shown().identity.gid;
+        Ok(self.port().link_address(qpn, gid))
     }
 
     /// Ends its workers and its debugfs files, which hold its device.

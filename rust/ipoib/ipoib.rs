@@ -34,6 +34,7 @@ use interface::{Interface, Registry};
 use kernel::{debugfs::Dir, prelude::*};
 use kext::work::{Queue, Worker};
 use net::{Family, NameWatch};
+use params::NAME;
 use rdma::client::Registration;
 use rtnl_work::RtnlWork;
 
@@ -43,8 +44,6 @@ module! {
     description: "IP over InfiniBand",
     license: "GPL",
 }
-
-const NAME: &CStr = c"ipoib_rs";
 
 // Field order is teardown order.
 struct Module {

@@ -5,7 +5,8 @@
 use crate::{
     admin,
     control::Change,
-    datapath::{Tx, MAX_SEGMENTS},
+    counters::Counter,
+    datapath::{Fault, Tx, MAX_SEGMENTS},
     interface::{control_of, Interface},
     mtu, rtnl_work,
 };
@@ -21,10 +22,6 @@ use proto::{
     address::LinkAddress,
     frame::{EtherType, LinkHeader, LINK_HEADER_LEN, MAX_MTU, MIN_CONNECTED_MTU},
 };
-
-/// The most channels for connections in enhanced mode, where `ethtool -L` belongs to the HCA's
-/// driver. Each that has an incoming connection takes a shared receive queue's worth of memory.
-const ENHANCED_CHANNELS: u32 = 8;
 
 #[vtable]
 impl Driver for Interface {
@@ -50,10 +47,7 @@ impl Driver for Interface {
     }
 
     fn open(dev: &Device<Self>, rtnl: &Rtnl) -> Result {
-        let channels = match dev.datapath.is_enhanced() {
-            true => kext::online_cpus().min(ENHANCED_CHANNELS),
-            false => dev.state.config().channels,
-        };
+        let channels = dev.datapath.backend.channels(dev.state.config().channels);
         control_of(dev).open(rtnl, &dev.set_napi_count(rtnl, channels as usize)?)?;
         if let Err(error) = rtnl_work::run_provider(dev, rtnl) {
             control_of(dev).close(rtnl);
@@ -87,21 +81,24 @@ impl Driver for Interface {
 
     #[inline]
     fn select_queue(&self, skb: &Skb) -> Option<usize> {
-        self.datapath.select_queue(skb)
+        self.datapath.steering.select_queue(&self.datapath, skb)
     }
 
     #[inline(always)]
-    fn transmit(&self, tx: Option<&mut Tx>, queue: &Queue, skb: Skb, more: bool) -> Option<Skb> {
-        self.datapath.transmit(tx, queue, skb, more)
+    fn transmit(&self, tx: Option<&mut Tx>, queue: &Queue, skb: Skb, more: bool) {
+        match tx {
+            Some(tx) => tx.transmit(&self.datapath, queue, skb, more),
+            None => self.datapath.counters.bump(Counter::TxLinkDown),
+        }
     }
 
     fn transmit_timed_out(&self) {
-        self.datapath.transmit_timed_out();
+        self.datapath.post(Fault::TxTimeout);
     }
 
     #[inline]
     fn poll<'a>(dev: &Device<Self>, poll: Poll<'a>) -> Finished<'a> {
-        dev.datapath.with(dev.tx()).poll(poll)
+        dev.datapath.poll(dev.tx(), poll)
     }
 
     fn moderation_advised(&self) {
@@ -121,7 +118,7 @@ impl Driver for Interface {
     }
 
     fn statistics(&self, statistics: &mut Statistics) {
-        self.datapath.counters().summarise(statistics);
+        self.datapath.counters.summarise(statistics);
     }
 
     fn lower(&self) -> Option<&Device<Self>> {
@@ -129,12 +126,11 @@ impl Driver for Interface {
     }
 
     fn virtual_function(&self, vf: i32, request: VfRequest<'_>) -> Result {
+        let verbs = &self.port().verbs;
         let VfRequest::GetConfig(config) = request else {
-            return self.port().verbs.virtual_function(vf, request);
+            return verbs.virtual_function(vf, request);
         };
-        self.port()
-            .verbs
-            .virtual_function(vf, VfRequest::GetConfig(config))?;
+        verbs.virtual_function(vf, VfRequest::GetConfig(config))?;
         // A function's own address has a queue pair number that only its guest knows.
         let address = self.link_address(self.state.shown().identity.gid);
         config.mac[..LinkAddress::LEN].copy_from_slice(&address);

@@ -6,6 +6,9 @@ use kernel::{prelude::*, str::BStr};
 use kext::{param::Integer, parameter};
 use proto::ports::PortList;
 
+/// The name of the module.
+pub(crate) const NAME: &CStr = c"ipoib_rs";
+
 parameter!(PORTS: Text = c"", "ports", 0o444,
     "Serve only these ports: GUIDs or device:port, between commas, or all (default: all, unless ib_ipoib is loaded)");
 parameter!(pub(crate) SEND_QUEUE: Integer = 128, "send_queue_size", 0o444,

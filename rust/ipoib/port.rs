@@ -4,7 +4,8 @@
 
 use crate::{params, path_cache::PathCache};
 use kernel::{page::PAGE_SIZE, prelude::*, sync::Arc};
-use kext::netdev::{RdmaNetdev, Room};
+use kext::netdev::{DeviceSize, RdmaNetdev};
+use net::ethtool::Rings;
 use proto::{
     address::{Destination, Gid, LinkAddress, Qpn},
     frame::{GRH_LEN, HEADER_LEN, MAX_MTU},
@@ -26,9 +27,9 @@ const LARGE_PAGE: usize = 16 << 10;
 pub(crate) const MAX_CHANNELS: usize = 16;
 
 /// The room of a network device on plain verbs: a channel for each CPU.
-pub(crate) fn plain_room() -> Room {
+pub(crate) fn plain_device_size() -> DeviceSize {
     let channels = kext::online_cpus().min(MAX_CHANNELS as u32);
-    Room {
+    DeviceSize {
         private: 0,
         tx_queues: channels,
         rx_queues: channels,
@@ -47,6 +48,7 @@ pub(crate) struct Port {
     pub(crate) mtu: u32,
     /// The largest that a peer can send us, which on Omni-Path is more.
     pub(crate) receive_mtu: u32,
+    pub(crate) is_omni_path: bool,
 }
 
 impl Port {
@@ -56,6 +58,8 @@ impl Port {
         Ok(Self {
             mtu: payload(state.send_mtu)?,
             receive_mtu: payload(state.receive_mtu)?,
+            // No InfiniBand port has a larger MTU than this.
+            is_omni_path: verbs.is_omni_path() || state.receive_mtu > 4096,
             agent: Agent::new(&verbs)?,
             paths: PathCache::new()?,
             limits: verbs.device().limits(),
@@ -65,9 +69,9 @@ impl Port {
     }
 
     /// The room of a child's network device, which suits either data path.
-    pub(crate) fn child_room(&self) -> Room {
-        let enhanced = self.rdma_netdev.as_ref().map(RdmaNetdev::room);
-        plain_room().max(enhanced.unwrap_or_default())
+    pub(crate) fn child_device_size(&self) -> DeviceSize {
+        let enhanced = self.rdma_netdev.as_ref().map(RdmaNetdev::device_size);
+        plain_device_size().max(enhanced.unwrap_or_default())
     }
 
     /// The link address of one of its interfaces.
@@ -77,6 +81,18 @@ impl Port {
             destination: Destination { gid, qpn },
         };
         address.to_bytes()
+    }
+
+    /// The rings that the module parameters ask for, within the limits that the HCA advertises.
+    pub(crate) fn default_rings(&self) -> Rings {
+        Rings {
+            rx: params::size(&params::RECEIVE_QUEUE).min(self.deepest_queue()),
+            tx: params::size(&params::SEND_QUEUE).min(self.deepest_queue()),
+        }
+    }
+
+    pub(crate) fn deepest_queue(&self) -> u32 {
+        self.limits.queue_depth.min(self.limits.completions / 2)
     }
 
     /// The size of a send queue. A packet has at most 17 fragments and a head.

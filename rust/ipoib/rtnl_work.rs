@@ -37,7 +37,7 @@ impl Job for RtnlWork {
         let mut retry = None;
         for port in self.0.ports() {
             for dev in port.interfaces(&rtnl) {
-                *dev.datapath.counters().name.lock() = dev.netdev().name();
+                *dev.datapath.counters.name.lock() = dev.netdev().name();
                 for (what, result) in [
                     ("start its queues", run_provider(&dev, &rtnl)),
                     ("size its receive buffers", show_identity(&dev, &rtnl)),
@@ -63,7 +63,7 @@ impl Job for RtnlWork {
 fn open_provider(dev: &Device<Interface>, rtnl: &Rtnl, partition: Partition) -> Result {
     // mlx5 lets packets reach a child before it has made that child's counters, and crashes on
     // them. The counters outlast a stop, so the first open is one at which nothing can arrive.
-    let shares_queues = dev.parent().is_some() && dev.datapath.provider_owns_qp();
+    let shares_queues = dev.parent().is_some() && dev.datapath.qps.provider_owns_qp();
     if shares_queues && !dev.state.shown().has_started {
         let nowhere = dev.port().verbs.unused_pkey_index(partition.pkey.get())?;
         dev.open_provider(rtnl, nowhere)?;

@@ -53,7 +53,7 @@ impl Placement<'_> {
 
 /// The room that a network device is allocated with.
 #[derive(Clone, Copy, Default)]
-pub struct Room {
+pub struct DeviceSize {
     /// The bytes of its private area.
     pub private: u32,
     /// Its transmit queues.
@@ -62,7 +62,7 @@ pub struct Room {
     pub rx_queues: u32,
 }
 
-impl Room {
+impl DeviceSize {
     /// The room that suffices for both.
     pub fn max(self, other: Self) -> Self {
         Self {
@@ -82,7 +82,7 @@ impl Room {
 pub struct RdmaNetdev {
     hca: *mut sys::ib_device,
     port: u32,
-    room: Room,
+    room: DeviceSize,
     _owner: Arc<dyn Send + Sync>,
 }
 
@@ -100,7 +100,7 @@ impl RdmaNetdev {
     pub unsafe fn new(
         hca: *mut sys::ib_device,
         port: u32,
-        room: Room,
+        room: DeviceSize,
         owner: Arc<dyn Send + Sync>,
     ) -> Self {
         Self {
@@ -118,7 +118,7 @@ impl RdmaNetdev {
     }
 
     /// What the HCA's driver asks for.
-    pub fn room(&self) -> Room {
+    pub fn device_size(&self) -> DeviceSize {
         self.room
     }
 }

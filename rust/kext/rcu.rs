@@ -6,6 +6,7 @@
 //! that has been removed is freed by [`Table::reclaim`], so its destructor may sleep.
 
 mod chain;
+mod pointer;
 
 use crate::sync::{CacheAligned, SpinLockBh, SpinLockBhBackend};
 use chain::{Chain, Node};
@@ -20,14 +21,6 @@ use kernel::{
     sync::{lock::Guard, SpinLock, SpinLockGuard},
     types::NotThreadSafe,
 };
-
-/// # Safety
-///
-/// `link` is valid for writing.
-unsafe fn publish(link: *mut *mut c_void, node: *mut c_void) {
-    // SAFETY: By this function's contract, the link is valid for writing.
-    unsafe { sys::sys_rcu_assign_pointer(link, node) }
-}
 
 /// The proof that softirqs are off on this CPU, which makes an RCU read-side critical section.
 pub struct Reading(NotThreadSafe);

@@ -7,7 +7,7 @@ mod private;
 mod provider;
 mod queues;
 
-pub use driver::{Driver, Profile};
+pub use driver::{Device, Driver, Profile};
 pub use private::FamilyRef;
 pub(crate) use private::{read_address, write_addresses, FamilyData, Private};
 
@@ -24,14 +24,6 @@ use kernel::{
     sync::atomic::Relaxed,
     types::{Opaque, ScopeGuard},
 };
-
-/// A network device of driver `T`, to whose data it dereferences.
-///
-/// # Invariants
-///
-/// It was registered by [`crate::UnregisteredDevice::register`], and its destructor has not run.
-#[repr(transparent)]
-pub struct Device<T: Driver>(Netdev, PhantomData<T>);
 
 // SAFETY: `T` is `Sync`, and each method takes or demands the lock that its fields need.
 unsafe impl<T: Driver> Sync for Device<T> {}

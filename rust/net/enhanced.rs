@@ -91,7 +91,7 @@ impl Running<'_> {
     ///
     /// With `more` the provider may wait for the next packet before it tells the HCA of this one.
     #[inline(always)]
-    pub fn send(self, mut skb: Skb, (ah, qpn): (AhRef<'_>, u32), more: bool) -> bool {
+    pub fn send(self, mut skb: Skb, ah: AhRef<'_>, qpn: u32, more: bool) -> bool {
         // SAFETY: By the invariant of `Provider` the structure is filled in, and this stays.
         let send = unsafe { (*self.provider.rdma_netdev()).send };
         // SAFETY: By the invariant of `AhRef` the handle is live, and its device is fixed.
@@ -134,6 +134,28 @@ impl Netdev {
     }
 }
 
+impl Queue {
+    /// Asks whether its device's provider can take a packet.
+    #[inline(always)]
+    pub fn provider(&self) -> Result<Running<'_>, Idle> {
+        let provider = self.netdev().provider().filter(|it| it.is_open());
+        let provider = provider.ok_or(Idle::Gone)?;
+        // A provider stops every queue while it lowers their number, and that waits a grace period.
+        if self.is_stopped() {
+            return Err(Idle::Stopped);
+        }
+        if self.index() >= self.netdev().tx_queues() {
+            return Err(Idle::Gone);
+        }
+        // A second right would outlast a send that stops the queue.
+        if self.lent.replace(true) {
+            return Err(Idle::Stopped);
+        }
+        let queue = self;
+        Ok(Running { provider, queue })
+    }
+}
+
 impl<'a> Provider<'a> {
     #[inline]
     pub(crate) fn rdma_netdev(self) -> *mut sys::rdma_netdev {
@@ -155,29 +177,6 @@ impl<'a> Provider<'a> {
     pub fn handles_timeouts(self) -> bool {
         // SAFETY: By the invariant the provider has filled in the structure, and leaves this alone.
         unsafe { (*self.rdma_netdev()).tx_timeout }.is_some()
-    }
-
-    /// Asks whether it can take a packet on `queue`.
-    #[inline(always)]
-    pub fn running(self, queue: &'a Queue) -> Result<Running<'a>, Idle> {
-        if queue.device() != self.netdev.as_raw() || !self.is_open() {
-            return Err(Idle::Gone);
-        }
-        // A provider stops every queue while it lowers their number, and that waits a grace period.
-        if queue.is_stopped() {
-            return Err(Idle::Stopped);
-        }
-        if queue.index() >= self.netdev.tx_queues() {
-            return Err(Idle::Gone);
-        }
-        // A second right would outlast a send that stops the queue.
-        if queue.lent.replace(true) {
-            return Err(Idle::Stopped);
-        }
-        Ok(Running {
-            provider: self,
-            queue,
-        })
     }
 
     /// Sets the largest payload that it sends in one datagram.

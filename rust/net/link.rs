@@ -16,7 +16,7 @@ use kernel::{
     sync::rcu,
     types::Opaque,
 };
-use kext::netdev::Room;
+use kext::netdev::DeviceSize;
 
 /// The most attributes that a kind can have.
 const MAX_ATTRIBUTES: usize = 15;
@@ -30,7 +30,7 @@ pub trait Link: Ethtool {
     type Attributes: Default + AsRef<[Option<u16>]> + AsMut<[Option<u16>]>;
 
     /// The room that a device on top of this one needs.
-    fn room_for_upper(&self) -> Room;
+    fn size_of_upper(&self) -> DeviceSize;
 
     /// Registers `unregistered` on top of `lower`.
     fn create(
@@ -148,8 +148,8 @@ impl<T: Link> Ops<T> {
 
     /// The room for a device on top of ours with `index`. rtnetlink allocates a device before it
     /// says in which namespace to look for that, so the result suits the match in each of them.
-    fn room_above(_: &Rtnl, index: c_int) -> Room {
-        let mut room = Room::default();
+    fn size_above(_: &Rtnl, index: c_int) -> DeviceSize {
+        let mut room = DeviceSize::default();
         let mut namespace = core::ptr::null_mut();
         let _namespaces = rcu::read_lock();
         loop {
@@ -162,7 +162,7 @@ impl<T: Link> Ops<T> {
             let lower = unsafe { sys::sys_link_of_kind(namespace, index, T::KIND.as_char_ptr()) };
             if !lower.is_null() {
                 // SAFETY: A listed device of our kind is a registered one of `T`, which RTNL keeps.
-                room = room.max(unsafe { Device::<T>::from_raw(lower) }.room_for_upper());
+                room = room.max(unsafe { Device::<T>::from_raw(lower) }.size_of_upper());
             }
         }
     }
@@ -183,7 +183,7 @@ impl<T: Link> Ops<T> {
         let rtnl = unsafe { Rtnl::held() };
         // SAFETY: rtnetlink has checked the attributes.
         let index = unsafe { Self::lower_index(attributes) };
-        let room = index.map(|index| Self::room_above(rtnl, index));
+        let room = index.map(|index| Self::size_above(rtnl, index));
         // SAFETY: rtnetlink has copied the name to a buffer of `IFNAMSIZ` bytes.
         unsafe { allocate::<T>(name, origin, room.unwrap_or_default()) }
     }

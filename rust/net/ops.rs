@@ -146,13 +146,8 @@ impl<T: Driver> Ops<T> {
         // SAFETY: By the invariant of `Private`, that lock guards the slot.
         let tx = unsafe { &mut *slot.get() }.as_deref_mut();
         let more = queue.read_more();
-        match private.driver.transmit(tx, &queue, skb, more) {
-            Some(skb) if skb.as_raw() == raw => {
-                skb.into_raw();
-                sys::NETDEV_TX_BUSY
-            }
-            _ => sys::NETDEV_TX_OK,
-        }
+        private.driver.transmit(tx, &queue, skb, more);
+        sys::NETDEV_TX_OK
     }
 
     /// # Safety

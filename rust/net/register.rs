@@ -12,7 +12,7 @@ use crate::{
     rtnl::Rtnl,
 };
 use kernel::{error::to_result, prelude::*, time::msecs_to_jiffies};
-use kext::netdev::{Placement, RdmaNetdev, Room};
+use kext::netdev::{DeviceSize, Placement, RdmaNetdev};
 
 /// Allocates a device with at least `room`, or gives null.
 ///
@@ -22,7 +22,7 @@ use kext::netdev::{Placement, RdmaNetdev, Room};
 pub(crate) unsafe fn allocate<T: Driver>(
     name: *const c_char,
     origin: u8,
-    room: Room,
+    room: DeviceSize,
 ) -> *mut sys::net_device {
     let private = room
         .private
@@ -110,7 +110,7 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
         rtnl: &'a Rtnl,
         name: &CStr,
         place: Option<&'a Placement<'_>>,
-        room: Room,
+        room: DeviceSize,
     ) -> Result<Self> {
         // The core treats a longer name as a bug.
         if name.count_bytes() >= 16 {
@@ -188,7 +188,7 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
                     && rx_queues <= provider.saved.first_rx_queues
             }),
         };
-        let (dev, room) = (self.fields(), offer.room());
+        let (dev, room) = (self.fields(), offer.device_size());
         suits_parent
             && dev.ml_priv.addr() >= room.private as usize
             && dev.num_tx_queues >= room.tx_queues
@@ -207,7 +207,7 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
             return Err(EINVAL);
         }
         // hfi1 uses all the queues that it finds, even more than it can number.
-        let room = offer.room();
+        let room = offer.device_size();
         // SAFETY: The device is live and not registered, so this needs no lock. The core checks the
         // numbers.
         to_result(unsafe {

@@ -7,7 +7,6 @@ mod path_mtu;
 mod receive;
 
 pub use list::List;
-pub use path_mtu::LoweredMtu;
 pub use receive::{Arrival, Audience, Merged, RxSkb};
 
 use crate::{netdev::Netdev, tx::Queue};

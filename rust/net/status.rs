@@ -11,12 +11,11 @@ use kernel::{
     error::to_result,
     prelude::*,
     sync::{
-        atomic::{Atomic, AtomicFlag, Relaxed, Release},
+        atomic::{AtomicFlag, Relaxed, Release},
         rcu,
     },
-    types::Opaque,
 };
-use message::Header;
+use message::{Header, FAMILY, MARK};
 
 /// A driver that reports its state.
 pub trait Status: Driver {
@@ -92,18 +91,6 @@ impl Records {
     }
 }
 
-struct Static(Opaque<sys::genl_family>);
-
-// SAFETY: It is written once, before the core sees it, and then only by the core.
-unsafe impl Sync for Static {}
-
-/// Static, since a dump keeps only the module, and may go on after the family is unregistered.
-static FAMILY: Static = Static(Opaque::zeroed());
-static USED: AtomicFlag = AtomicFlag::new(false);
-/// The address of the sysfs group that marks the driver's devices. It is 0 unless the family is
-/// registered, and becomes so a grace period before the family goes.
-static MARK: Atomic<usize> = Atomic::new(0);
-
 /// The registered family. A module can make one, once.
 pub struct Registration<T: Status> {
     _family: FamilyRef<T>,
@@ -138,6 +125,8 @@ impl<T: Status> Registration<T> {
 
     /// Registers it for the devices of `family`.
     pub fn new(module: &'static ThisModule, family: FamilyRef<T>) -> Result<Self> {
+        static USED: AtomicFlag = AtomicFlag::new(false);
+
         let mut raw = sys::genl_family {
             version: 1,
             n_ops: T::COMMANDS.len() as u8,

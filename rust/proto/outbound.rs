@@ -10,13 +10,12 @@ use crate::time::Time;
 /// How long packets too large for a datagram wait for an answer to a request.
 const PATIENCE_MS: u32 = 3_000;
 /// Failures in a row through which they keep waiting, 1.75 s of back-off in all. Giving up
-/// loses packets and lowers the path MTU, which a peer's quick restart does not deserve.
+/// loses packets, which a peer's quick restart does not deserve.
 const PATIENT_FAILURES: u8 = 3;
 /// A connection that lasted this long clears the count of failures.
 const PROVEN_MS: u32 = 30_000;
-const LONGEST_REST_MS: u32 = 32_000;
-/// The same while the path MTU is lowered, which only an open connection undoes.
-const LONGEST_LOWERED_REST_MS: u32 = 4_000;
+/// Large packets are lost or cut up meanwhile, so a peer that has come back must be found soon.
+const LONGEST_REST_MS: u32 = 4_000;
 
 /// How far a connection has come.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,8 +44,6 @@ pub enum Event {
     Established,
     /// The peer refused, ignored or ended it, or a send failed or stalled. The number is random.
     Failed(u32),
-    /// A packet was too large for a datagram and could not wait, so its path MTU is lowered.
-    MtuLowered,
     /// The interface left connected mode.
     Disable,
     /// Time passed.
@@ -67,7 +64,6 @@ pub enum Action {
 pub struct Outbound {
     phase: Phase,
     failures: u8,
-    mtu_lowered: bool,
 }
 
 impl Outbound {
@@ -76,18 +72,13 @@ impl Outbound {
         self.phase
     }
 
-    /// Whether a packet too large for a datagram should wait, rather than draw an ICMP error.
+    /// Whether a packet too large for a datagram should wait for the connection.
     pub fn holds_packets(&self) -> bool {
         match self.phase {
             Phase::Idle | Phase::Open(_) => true,
             Phase::Due(patience) | Phase::Requested(patience) => patience.is_some(),
             Phase::Resting(_) => self.failures <= PATIENT_FAILURES,
         }
-    }
-
-    /// Whether a path MTU is low for want of this connection. Requests then need no traffic.
-    pub fn mtu_lowered(&self) -> bool {
-        self.mtu_lowered
     }
 
     /// When it next needs a [`Event::Tick`].
@@ -109,25 +100,12 @@ impl Outbound {
         let expired = self.deadline().is_some_and(|deadline| now >= deadline);
         self.phase = match (self.phase, event) {
             (_, Event::Disable) => {
-                (self.failures, self.mtu_lowered) = (0, false);
+                self.failures = 0;
                 Phase::Idle
-            }
-            (Phase::Open(since), Event::MtuLowered) => Phase::Open(since),
-            (phase, Event::MtuLowered) if !self.mtu_lowered => {
-                self.mtu_lowered = true;
-                match phase {
-                    Phase::Idle => Phase::Due(None),
-                    // The peer may have come back during a long rest.
-                    Phase::Resting(until) => Phase::Resting(until.min(now.after(250))),
-                    other => other,
-                }
             }
             (Phase::Idle, Event::Traffic) => Phase::Due(Some(now.after(PATIENCE_MS))),
             (Phase::Due(patience), Event::Turn) => Phase::Requested(patience),
-            (Phase::Requested(_), Event::Established) => {
-                self.mtu_lowered = false;
-                Phase::Open(now)
-            }
+            (Phase::Requested(_), Event::Established) => Phase::Open(now),
             (Phase::Requested(_) | Phase::Open(_), Event::Failed(entropy)) => {
                 self.failures = match self.phase {
                     Phase::Open(since) if now >= since.after(PROVEN_MS) => 1,
@@ -135,15 +113,10 @@ impl Outbound {
                     Phase::Requested(None) => self.failures.max(PATIENT_FAILURES).saturating_add(1),
                     _ => self.failures.saturating_add(1),
                 };
-                let longest = match self.mtu_lowered {
-                    true => LONGEST_LOWERED_REST_MS,
-                    false => LONGEST_REST_MS,
-                };
-                Phase::Resting(now.backoff(self.failures, longest, entropy))
+                Phase::Resting(now.backoff(self.failures, LONGEST_REST_MS, entropy))
             }
             (Phase::Due(_), Event::Tick) if expired => Phase::Due(None),
             (Phase::Requested(_), Event::Tick) if expired => Phase::Requested(None),
-            (Phase::Resting(_), Event::Tick) if expired && self.mtu_lowered => Phase::Due(None),
             (Phase::Resting(_), Event::Tick) if expired => Phase::Idle,
             (phase, _) => phase,
         };

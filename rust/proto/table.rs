@@ -41,11 +41,6 @@ impl LastBucket {
             _ => self.0.insert((*key, bucket(hasher, key))).1,
         }
     }
-
-    /// The key of the last call.
-    pub fn key(&self) -> Option<Destination> {
-        self.0.map(|(key, _)| key)
-    }
 }
 
 /// The steering slot of a peer. The hash has no key, since a collision only unbalances the channels.

@@ -4,10 +4,10 @@
 //!
 //! The send rings of an interface share their handles. A handle remembers, for each ring, the last
 //! request that named it. Dropping it only retires it, and [`Handles::reap`] destroys it once every
-//! ring has passed that request and no [`Hold`] has it.
+//! ring has passed that request.
 
 use crate::{multicast::Record, path::Path, port::Port, Pd};
-use core::{mem::ManuallyDrop, ptr::null_mut};
+use core::mem::ManuallyDrop;
 use kernel::{
     error::{from_err_ptr, to_result},
     new_spinlock_irq,
@@ -25,10 +25,10 @@ use kext::{
 /// # Invariants
 ///
 /// It owns `raw`. It is only dropped when each ring has completed the requests that `needed_until`
-/// gives for it, and no [`Hold`] has it.
+/// gives for it.
 struct Node {
     raw: *mut sys::ib_ah,
-    needed_until: KVec<CacheAligned<Word>>,
+    needed_until: KVVec<CacheAligned<Word>>,
     next: Option<KBox<Node>>,
 }
 
@@ -44,36 +44,27 @@ impl Drop for Node {
     }
 }
 
-/// What one ring or [`Hold`] tells [`Handles::reap`].
-type Report = CacheAligned<Atomic<u64>>;
-
 /// The address handles of an interface.
 ///
 /// # Invariants
 ///
-/// Each report has one writer, who took its index from `rings_made` or `holds_made`.
+/// Each entry of `completed` has one writer, who took its index from `rings_made`.
 #[pin_data(PinnedDrop)]
 pub struct Handles {
     /// How many requests each ring has completed.
-    completed: KVVec<Report>,
-    /// The address of the handle that each [`Hold`] has, or zero.
-    held: KVVec<Report>,
+    completed: KVVec<CacheAligned<Atomic<u64>>>,
     rings_made: Atomic<usize>,
-    holds_made: Atomic<usize>,
     #[pin]
     retired: SpinLockIrq<Option<KBox<Node>>>,
     pd: Arc<Pd>,
 }
 
 impl Handles {
-    /// Handles for up to this many send rings and [`Hold`]s.
-    pub fn new(pd: &Arc<Pd>, rings: usize, holds: usize) -> Result<Arc<Self>> {
-        let report = || CacheAligned::new(Atomic::new(0));
+    /// Handles for up to this many send rings.
+    pub fn new(pd: &Arc<Pd>, rings: usize) -> Result<Arc<Self>> {
         let this = try_pin_init!(Self {
-            completed: kext::filled(rings, report)?,
-            held: kext::filled(holds, report)?,
+            completed: kext::filled(rings, || CacheAligned::new(Atomic::new(0)))?,
             rings_made: Atomic::new(0),
-            holds_made: Atomic::new(0),
             retired <- new_spinlock_irq!(None),
             pd: pd.clone(),
         });
@@ -90,19 +81,6 @@ impl Handles {
         Ok(Borrower { handles, index })
     }
 
-    /// A new, empty [`Hold`].
-    pub fn hold(self: &Arc<Self>) -> Result<Hold> {
-        let index = self.holds_made.fetch_add(1, Relaxed);
-        if index >= self.held.len() {
-            return Err(EINVAL);
-        }
-        Ok(Hold {
-            handles: self.clone(),
-            index,
-            raw: null_mut(),
-        })
-    }
-
     fn retire(&self, mut node: KBox<Node>) {
         let mut retired = self.retired.lock();
         node.next = retired.take();
@@ -111,9 +89,7 @@ impl Handles {
 
     fn is_needed(&self, node: &Node) -> bool {
         let mut rings = node.needed_until.iter().zip(&self.completed);
-        let address = node.raw.addr() as u64;
         rings.any(|(until, completed)| until.get() > completed.load(Acquire))
-            || self.held.iter().any(|held| held.load(Acquire) == address)
     }
 
     /// Destroys the retired handles that no send needs. May sleep.
@@ -152,15 +128,6 @@ impl Handles {
         })
     }
 
-    /// A handle for `port` itself, which has `lid`. Its datagrams do not leave the HCA.
-    pub fn for_loopback(self: &Arc<Self>, port: &Port, lid: u32, service_level: u8) -> Result<Ah> {
-        let gid = port.default_gid()?;
-        self.create(port, |attr| {
-            *attr = port.address_vector(lid, service_level, gid);
-            0
-        })
-    }
-
     fn create(
         self: &Arc<Self>,
         port: &Port,
@@ -170,13 +137,9 @@ impl Handles {
             return Err(EXDEV);
         }
         let place = KBox::new_uninit(GFP_KERNEL)?;
-        let mut needed_until = KVec::with_capacity(self.completed.len(), GFP_KERNEL)?;
-        for _ in &self.completed {
-            needed_until.push(CacheAligned::default(), GFP_KERNEL)?;
-        }
+        let needed_until = kext::filled(self.completed.len(), CacheAligned::default)?;
         let mut attr = sys::rdma_ah_attr::default();
         to_result(describe(&mut attr))?;
-        let service_level = attr.sl;
         let flags = sys::RDMA_CREATE_AH_SLEEPABLE;
         // SAFETY: The domain is live, and `attr` is filled in for a port of its device.
         let raw = unsafe { sys::rdma_create_ah(self.pd.as_raw(), &mut attr, flags) };
@@ -190,7 +153,6 @@ impl Handles {
         Ok(Ah {
             node: ManuallyDrop::new(place.write(node)),
             handles: self.clone(),
-            service_level,
         })
     }
 }
@@ -233,50 +195,10 @@ impl Borrower {
     }
 }
 
-/// Keeps one handle at a time from being destroyed, and writes nothing that other CPUs read to send.
-///
-/// # Invariants
-///
-/// `raw` is null, or one of `handles` whose address is in our report there.
-pub struct Hold {
-    handles: Arc<Handles>,
-    index: usize,
-    raw: *mut sys::ib_ah,
-}
-
-// SAFETY: Any CPU may name a handle in a send.
-unsafe impl Send for Hold {}
-
-impl Hold {
-    /// Lets go of what it has, and takes `ah` if that is one of its handles.
-    #[inline]
-    pub fn set(&mut self, ah: Option<&Ah>) {
-        let ah = ah.filter(|ah| Arc::ptr_eq(&self.handles, &ah.handles));
-        self.raw = ah.map_or(null_mut(), |ah| ah.node.raw);
-        if let Some(report) = self.handles.held.get(self.index) {
-            report.store(self.raw.addr() as u64, Release);
-        }
-    }
-
-    /// The handle that it has.
-    #[inline]
-    pub fn get(&self) -> Option<AhRef<'_>> {
-        // SAFETY: By the invariant, `reap` spares the handle until `set`, which needs `&mut self`.
-        (!self.raw.is_null()).then(|| unsafe { AhRef::new(self.raw) })
-    }
-}
-
-impl Drop for Hold {
-    fn drop(&mut self) {
-        self.set(None);
-    }
-}
-
 /// Where a datagram goes. While something else has its [`Handles`], it may be dropped in any context.
 pub struct Ah {
     node: ManuallyDrop<KBox<Node>>,
     handles: Arc<Handles>,
-    pub(crate) service_level: u8,
 }
 
 impl Ah {

@@ -165,7 +165,7 @@ impl Poller {
     }
 
     /// Makes the next poll look even though no event came, in case one was lost.
-    pub fn distrust(&mut self) {
+    pub fn expect_completions(&mut self) {
         self.cq.handler.armed.set(0);
     }
 }

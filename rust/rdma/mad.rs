@@ -77,15 +77,26 @@ impl Agent {
 
     /// A handle for the subnet manager, which the caller must destroy.
     fn manager(&self) -> Result<*mut sys::ib_ah> {
+        let (device, number) = (self.port.device().as_raw(), self.port.number());
         let mut port = sys::ib_port_attr::default();
         // SAFETY: By the invariant of `Port`, the device is live and has this port.
-        to_result(unsafe {
-            sys::ib_query_port(self.port.device().as_raw(), self.port.number(), &mut port)
-        })?;
-        let gid = (u128::from(port.subnet_prefix) << 64) | u128::from(sys::SYS_SA_WELL_KNOWN_GUID);
-        let mut attr = self
-            .port
-            .address_vector(port.sm_lid, port.sm_sl, gid.to_be_bytes());
+        to_result(unsafe { sys::ib_query_port(device, number, &mut port) })?;
+        let mut attr = sys::rdma_ah_attr {
+            // SAFETY: By the invariant of `Port`, the device is live and has this port.
+            type_: unsafe { sys::rdma_ah_find_type(device, number) },
+            port_num: number,
+            sl: port.sm_sl,
+            ..Default::default()
+        };
+        // SAFETY: The structure is writable, and its type says which member to write.
+        unsafe { sys::rdma_ah_set_dlid(&mut attr, port.sm_lid) };
+        // A virtual function must send a global route header.
+        // SAFETY: By the invariant of `Port`, the device is live and has this port.
+        if unsafe { sys::rdma_is_grh_required(device, number) } {
+            let prefix = u128::from(port.subnet_prefix) << 64;
+            attr.ah_flags = sys::IB_AH_GRH as u8;
+            attr.grh.dgid.raw = (prefix | u128::from(sys::SYS_SA_WELL_KNOWN_GUID)).to_be_bytes();
+        }
         // SAFETY: By the invariant the agent is live, and its queue pair is fixed.
         let qp = unsafe { (*self.raw).qp };
         // SAFETY: The agent keeps its queue pair.

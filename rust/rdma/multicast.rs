@@ -35,11 +35,6 @@ impl Record {
         }
     }
 
-    /// The service level.
-    pub fn service_level(&self) -> u8 {
-        self.0.sl
-    }
-
     /// The traffic class.
     pub fn traffic_class(&self) -> u8 {
         self.0.traffic_class

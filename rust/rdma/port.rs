@@ -9,7 +9,7 @@ use kernel::{
     prelude::*,
     types::Opaque,
 };
-use kext::netdev::{RdmaNetdev, Room, VfRequest};
+use kext::netdev::{DeviceSize, RdmaNetdev, VfRequest};
 
 /// What the verbs say of a port.
 #[derive(Clone, Copy)]
@@ -86,6 +86,12 @@ impl Port {
         self.number
     }
 
+    /// Whether it speaks Omni-Path.
+    pub fn is_omni_path(&self) -> bool {
+        // SAFETY: By the invariant, the device is live and has this port.
+        unsafe { sys::rdma_cap_opa_mad(self.device.as_raw(), self.number) }
+    }
+
     /// Whether it has a connection manager.
     pub fn can_connect(&self) -> bool {
         // SAFETY: By the invariant, the device is live and has this port.
@@ -101,7 +107,7 @@ impl Port {
         let mut params = sys::rdma_netdev_alloc_params::default();
         // SAFETY: By the invariant the device is live and has this port, and `params` is writable.
         to_result(unsafe { ask(hca, self.number, sys::RDMA_NETDEV_IPOIB, &mut params) }).ok()?;
-        let room = Room {
+        let room = DeviceSize {
             private: params.sizeof_priv.try_into().ok()?,
             tx_queues: params.txqs,
             rx_queues: params.rxqs,
@@ -141,9 +147,7 @@ impl Port {
         let (device, number) = (self.device.as_raw(), self.number);
         // SAFETY: By the invariant, the device is live and has this port.
         let has_smi = unsafe { sys::rdma_cap_ib_smi(device, number) };
-        // SAFETY: By the invariant, the device is live and has this port.
-        let omni_path = unsafe { sys::rdma_cap_opa_mad(device, number) };
-        if !has_smi || omni_path || self.device.limits().is_vf {
+        if !has_smi || self.is_omni_path() || self.device.limits().is_vf {
             return Err(EOPNOTSUPP);
         }
         let process_mad = self.device.ops().process_mad.ok_or(EOPNOTSUPP)?;
@@ -174,32 +178,6 @@ impl Port {
         (result & answered == answered && reply.status == 0)
             .then_some(reply.data)
             .ok_or(EIO)
-    }
-
-    /// Describes the way to a port of this subnet. Only a virtual function needs its `gid`, since
-    /// it must send a global route header.
-    pub(crate) fn address_vector(
-        &self,
-        lid: u32,
-        service_level: u8,
-        gid: Gid,
-    ) -> sys::rdma_ah_attr {
-        let (device, number) = (self.device.as_raw(), self.number);
-        let mut attr = sys::rdma_ah_attr {
-            // SAFETY: By the invariant, the device is live and has this port.
-            type_: unsafe { sys::rdma_ah_find_type(device, number) },
-            port_num: number,
-            sl: service_level,
-            ..Default::default()
-        };
-        // SAFETY: The structure is writable, and its type says which member to write.
-        unsafe { sys::rdma_ah_set_dlid(&mut attr, lid) };
-        // SAFETY: By the invariant, the device is live and has this port.
-        if unsafe { sys::rdma_is_grh_required(device, number) } {
-            attr.ah_flags = sys::IB_AH_GRH as u8;
-            attr.grh.dgid.raw = gid;
-        }
-        attr
     }
 
     /// The first entry of its GID table. This may sleep.
@@ -277,7 +255,7 @@ impl Port {
         other
     }
 
-    /// The same in the HCA's own table. Each entry costs a firmware command, so the table is searched
+    /// Where a partition is in the HCA's own table. Each entry costs a firmware command, so the table is searched
     /// only if the copy does not lead to the key. This may sleep.
     pub fn find_pkey(&self, pkey: u16) -> Result<Option<PKeyEntry>> {
         if let Some(cached) = self.find_cached_pkey(pkey) {

@@ -33,9 +33,9 @@ pub struct Size {
 pub enum Kind<'a> {
     /// Unreliable datagrams that carry IP, with whatever help the HCA has for that.
     IpDatagram(Size),
-    /// The same, for an `rdma_netdev` that sends with its number and takes its unicast packets.
+    /// Datagrams for an `rdma_netdev`, which sends with its number and takes its unicast packets.
     SharedDatagram(Size),
-    /// The same, for sending alone.
+    /// Datagrams that carry IP, on a queue pair that only sends.
     SendingDatagram,
     /// A reliable connection with a receive queue of its own.
     Connected(Size),

@@ -5,11 +5,14 @@
 //! A message becomes one or more work requests. They wait in a chain until [`SendRing::flush`],
 //! and only the last of a chain is signalled. The ring owns a message until a completion covers it.
 //! A small message can be copied instead. Nothing then waits for it, so few such are signalled.
+//!
+//! hfi1 departs from the verbs in two ways, for which there is [`SendRing::expect_any_order`].
 
 mod buffers;
 mod chain;
-mod marker;
 mod order;
+
+pub use buffers::{Plan, PREFIX};
 
 use crate::{
     ah::{Ah, Handles},
@@ -22,10 +25,8 @@ use chain::{Address, Chain};
 use core::{mem::ManuallyDrop, ops::Range, ptr::null_mut};
 use kernel::{prelude::*, sync::Arc};
 use kext::dma::Source;
-use order::{request_number, Request, Runs};
+use order::{request_number, Outcomes};
 
-/// The room for the bytes that [`Part::prefix`] counts.
-pub const PREFIX: usize = 256;
 /// The index in a request's id has 16 bits, and must be unambiguous.
 const MAX_DEPTH: u32 = 1 << 15;
 /// mlx4 has 128 bytes for the headers of a segmented send, and uses four of them itself.
@@ -36,6 +37,7 @@ const UNSIGNALLED: u64 = 32;
 const BUSY: u64 = 64;
 
 /// What the HCA does to a datagram on its way out.
+#[derive(Clone)]
 pub enum Offload {
     /// Nothing.
     None,
@@ -70,34 +72,12 @@ pub struct Recipient<'a> {
     pub qkey: u32,
 }
 
-/// What the ring knows of a message besides its bytes.
-#[derive(Clone, Copy, Default)]
-pub struct Plan {
-    /// How many work requests it becomes.
-    pub requests: u32,
-    /// No part names a byte before this one.
-    pub start: u32,
-    /// For the caller's accounts: packets on the wire.
-    pub packets: u32,
-    /// For the caller's accounts: bytes on the wire.
-    pub bytes: u32,
-}
-
-/// A failed post: its error, and the first request that the HCA did not take.
-struct Refusal {
-    errno: c_int,
-    request: *const sys::ib_send_wr,
-}
-
 /// The sends of one queue pair. Dropping it resets the queue pair; all else works in any context.
 ///
 /// # Invariants
 ///
 /// `completed <= posted <= queued <= completed + depth` count requests, and the chain holds those
 /// not posted. The slots from `oldest` to `newest` hold every message that one of them names.
-///
-/// The requests in the chain have `service_level`. So have all in flight, unless `mixed` is set, and
-/// then `runs` knows where each run of them ends.
 pub struct SendRing<S: Source + 'static> {
     buffers: ManuallyDrop<KBox<Buffers<S>>>,
     chain: Chain,
@@ -116,13 +96,9 @@ pub struct SendRing<S: Source + 'static> {
     newest: usize,
     oldest: usize,
     broken: bool,
-    service_level: u8,
-    /// Datagrams of two service levels have been in flight at once.
-    mixed: bool,
-    runs: Runs<KVVec<Request>>,
-    /// The handle and the Q_Key of markers.
-    loopback: Option<(Arc<Ah>, u32)>,
-    refused_copies: u32,
+    /// There if requests may complete in any order. Each is then signalled.
+    outcomes: Option<Outcomes<KVVec<Option<bool>>>>,
+    has_refusals: bool,
 }
 
 // SAFETY: The chain only points at what the ring owns.
@@ -141,7 +117,7 @@ impl<S: Source> SendRing<S> {
             plan: Plan::default(),
             sges: 0,
             end: 0,
-            refused: false,
+            failed: false,
         };
         let buffers = Buffers {
             slots: kext::filled(count, slot)?,
@@ -153,8 +129,6 @@ impl<S: Source> SendRing<S> {
         };
         let (id, buffers) = (RingId::new(tag)?, KBox::new(buffers, GFP_KERNEL)?);
         let chain = Chain::new(row, qp.pd.local_key())?;
-        let reorderable = if qp.is_datagram() { count } else { 0 };
-        let runs = Runs::new(kext::filled(reorderable, Request::default)?);
         qp.enlist()?;
         Ok(Self {
             id,
@@ -171,21 +145,26 @@ impl<S: Source> SendRing<S> {
             newest: 0,
             oldest: 0,
             broken: false,
-            service_level: 0,
-            mixed: false,
-            runs,
-            loopback: None,
-            refused_copies: 0,
+            outcomes: None,
+            has_refusals: false,
         })
+    }
+
+    /// Has a ring that is still empty allow for hfi1, which completes the datagrams of different
+    /// service levels out of order. It also refuses one that its virtual lane cannot carry with
+    /// `EINVAL`, and the queue pair stays healthy.
+    pub fn expect_any_order(&mut self) -> Result {
+        if self.queued > 0 {
+            return Err(EBUSY);
+        }
+        self.outcomes = Some(Outcomes(kext::filled(self.mask + 1, || None)?));
+        Ok(())
     }
 
     /// The messages that it holds, oldest first.
     pub fn messages(&self) -> impl Iterator<Item = &S> {
-        let slot = |age| {
-            self.buffers
-                .slots
-                .get(self.oldest.wrapping_add(age) & self.mask)
-        };
+        let slots = &self.buffers.slots;
+        let slot = |age| slots.get(self.oldest.wrapping_add(age) & self.mask);
         (0..self.message_count()).filter_map(move |age| slot(age)?.message.as_ref())
     }
 
@@ -300,12 +279,6 @@ impl<S: Source> SendRing<S> {
     /// Checks that there is room for `requests`, and returns their address and where they end.
     #[inline(always)]
     fn admit(&mut self, to: Option<Recipient<'_>>, requests: u32) -> Result<(Address, u64)> {
-        if let Some(to) = to
-            .as_ref()
-            .filter(|to| to.ah.service_level != self.service_level)
-        {
-            self.change_service_level(to.ah.service_level);
-        }
         if self.broken || !(1..=self.room()).contains(&requests) {
             return Err(ENOBUFS);
         }
@@ -348,11 +321,8 @@ impl<S: Source> SendRing<S> {
         let (cell, cell_address) = self.next_cell()?;
         // SAFETY: The ring has room, so the HCA is done with the cell.
         let cell = unsafe { &mut *cell };
-        let part = part(
-            self.buffers.slots.get(index)?.message.as_ref()?,
-            number,
-            cell,
-        );
+        let message = self.buffers.slots.get(index)?.message.as_ref()?;
+        let part = part(message, number, cell);
         let first = self.chain.sges_used;
         self.add_prefix(cell_address, part.prefix)?;
 
@@ -366,10 +336,8 @@ impl<S: Source> SendRing<S> {
             }
             let (from, until) = (part.bytes.start.max(sge.offset), part.bytes.end.min(end));
             if from < until {
-                chain.add_sge(
-                    sge.address.wrapping_add((from - sge.offset).into()),
-                    until - from,
-                )?;
+                let address = sge.address.wrapping_add((from - sge.offset).into());
+                chain.add_sge(address, until - from)?;
             }
             if end >= part.bytes.end {
                 break;
@@ -403,108 +371,124 @@ impl<S: Source> SendRing<S> {
             return;
         };
         last.wr.next = null_mut();
-        if self.awaited > self.posted || self.mixed {
+        if self.awaited > self.posted {
             last.wr.send_flags |= sys::IB_SEND_SIGNALED as c_int;
-            self.awaited = self.awaited.max(self.queued);
-            if self.mixed {
-                self.runs.end(self.queued - 1);
-            }
+            self.awaited = self.queued;
         }
-        if !self.broken {
-            if let Err(refusal) = self.post_from(0) {
-                self.broken = self.post_around(refusal, used).is_none();
-            }
-        }
+        self.broken = self.broken
+            || match self.outcomes {
+                None => self.post_from(0).is_err(),
+                Some(_) => self.post_around_refusals(used).is_err(),
+            };
         self.posted = self.queued;
         self.chain.sges_used = 0;
     }
 
-    /// Posts the ended chain from one of its requests on.
+    /// Posts the ended chain from one of its requests on. An error has the first that was not taken.
     #[inline(always)]
-    fn post_from(&mut self, index: usize) -> Result<(), Refusal> {
+    fn post_from(&mut self, index: usize) -> Result<(), (c_int, *const sys::ib_send_wr)> {
         let first = self.chain.requests.as_ptr().wrapping_add(index).cast();
-        let mut request = core::ptr::null();
+        let mut refused = core::ptr::null();
         // SAFETY: By the invariant, the chain names only memory and handles that stay until a
         // completion covers them or the queue pair is reset.
-        match unsafe { sys::ib_post_send(self.qp.as_raw(), first, &mut request) } {
+        match unsafe { sys::ib_post_send(self.qp.as_raw(), first, &mut refused) } {
             0 => Ok(()),
-            errno => Err(Refusal { errno, request }),
+            errno => Err((errno, refused)),
         }
     }
 
-    /// Gives `done` each message that a completion covers, and whether it was sent. A copy is
-    /// reported only if it failed, with no message. Returns false for a completion of another ring.
+    /// Signals and posts each of `count` requests. One that is refused with `EINVAL` has failed.
+    #[inline(never)]
+    fn post_around_refusals(&mut self, count: usize) -> Result {
+        for request in self.chain.requests.iter_mut().take(count) {
+            request.wr.send_flags |= sys::IB_SEND_SIGNALED as c_int;
+        }
+        self.awaited = self.queued;
+        let mut next = 0;
+        while let Some(Err((errno, refused))) = (next < count).then(|| self.post_from(next)) {
+            let is_refused = |request: &sys::ib_ud_wr| core::ptr::eq(&request.wr, refused);
+            let index = self.chain.requests.iter().position(is_refused);
+            let index = index.filter(|it| errno == EINVAL.to_errno() && (next..count).contains(it));
+            let (index, outcomes) = index.zip(self.outcomes.as_mut()).ok_or(EIO)?;
+            outcomes.record(self.posted + index as u64, false);
+            (next, self.has_refusals) = (index + 1, true);
+        }
+        Ok(())
+    }
+
+    /// Whether the HCA has refused a request, for which no completion will come. The caller must then
+    /// call [`Self::retire_in_order`].
+    #[inline]
+    pub fn has_refusals(&self) -> bool {
+        self.has_refusals
+    }
+
+    /// Gives `done` the plan of each message that a completion covers, and the message if it was
+    /// sent. A copy is reported only if it failed. Returns false for a completion of another ring.
     #[inline]
     pub fn complete(
         &mut self,
         completion: Completion<'_>,
-        mut done: impl FnMut(Option<S>, Plan, bool),
+        done: impl FnMut(Option<S>, Plan),
     ) -> bool {
-        let Some(index) = completion.index_in(self.id) else {
-            return false;
-        };
-        let Some(number) = request_number(index, self.completed..self.posted) else {
+        let index = completion.index_in(self.id);
+        let Some(number) = index.and_then(|it| request_number(it, self.completed..self.posted))
+        else {
             return false;
         };
         let succeeded = completion.status() == Status::Success;
-        if self.mixed {
-            self.complete_run(number, succeeded, &mut done);
+        if let Some(outcomes) = &mut self.outcomes {
+            outcomes.record(number, succeeded);
+            self.retire_in_order(done);
         } else {
             self.retire(number + 1, succeeded, done);
         }
         true
     }
 
-    /// Records the completion of request `number`, and retires the runs that no other precedes.
+    /// As [`Self::complete`], for the requests that have ended and that no other precedes.
     #[inline(never)]
-    fn complete_run(
-        &mut self,
-        number: u64,
-        succeeded: bool,
-        done: &mut impl FnMut(Option<S>, Plan, bool),
-    ) {
-        self.runs.complete(number, succeeded);
-        while let Some((reached, succeeded)) = self.runs.take_oldest(self.completed..self.posted) {
-            self.retire(reached, succeeded, &mut *done);
+    pub fn retire_in_order(&mut self, mut done: impl FnMut(Option<S>, Plan)) {
+        self.has_refusals = false;
+        while let Some(succeeded) = self
+            .outcomes
+            .as_mut()
+            .and_then(|it| it.take(self.completed))
+        {
+            self.retire(self.completed + 1, succeeded, &mut done);
         }
     }
 
-    /// Frees what the first `reached` requests held. `succeeded` is the fate of the last of them.
+    /// Frees what the first `reached` requests held. `succeeded` is the fate of the last of them. Every
+    /// failure completes, signalled or not, so those before it succeeded.
     #[inline(always)]
-    fn retire(
-        &mut self,
-        reached: u64,
-        succeeded: bool,
-        mut done: impl FnMut(Option<S>, Plan, bool),
-    ) {
+    fn retire(&mut self, reached: u64, succeeded: bool, mut done: impl FnMut(Option<S>, Plan)) {
         self.completed = reached;
         if let Some(handles) = &self.buffers.handles {
             handles.advance(reached);
         }
-        let mut was_copy = true;
+        let mut copy_failed = !succeeded;
         while self.oldest != self.newest {
             let index = self.oldest & self.mask;
-            let Some(&Slot {
-                plan, end, refused, ..
-            }) = self.buffers.slots.get(index)
-            else {
+            let Some(slot) = self.buffers.slots.get_mut(index) else {
                 break;
             };
-            was_copy &= end < reached || end - reached >= plan.requests.into();
-            if end > reached {
+            if copy_failed && slot.end.wrapping_sub(reached) < slot.plan.requests.into() {
+                (slot.failed, copy_failed) = (true, false);
+            }
+            if slot.end > reached {
                 break;
             }
+            let Slot { plan, failed, .. } = *slot;
             self.oldest = self.oldest.wrapping_add(1);
-            // Every failure completes, signalled or not, so those before this one succeeded.
-            let sent = (succeeded || end < reached) && !refused;
-            done(self.buffers.empty(index), plan, sent);
+            done(self.buffers.empty(index).filter(|_| !failed), plan);
         }
-        if was_copy && !succeeded {
+        if copy_failed {
             let plan = Plan {
                 packets: 1,
                 ..Plan::default()
             };
-            done(None, plan, false);
+            done(None, plan);
         }
     }
 }

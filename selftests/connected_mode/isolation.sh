@@ -55,7 +55,6 @@ path_query_spares_the_socket()
 request_spares_the_socket()
 {
 	afresh h2
-	defer on h1 ip route flush cache
 	fault_cm_req h3 drop
 	shares_a_socket "${NET4}3" 30000 20 tx_oversize
 }
@@ -98,49 +97,38 @@ path_mtu_is()
 	[[ $mtu == "$2" ]]
 }
 
-# lowered_for_want_of_a_connection ADDRESS
-lowered_for_want_of_a_connection()
-{
-	afresh
-	fault_cm_req h3 refuse
-	"$TRAFFIC" tcp h1 h3 "$1" 200000
-	path_mtu_is "$1" 2044
-}
-
-# path_mtu_returns 4|6: with no packet to prompt it.
-path_mtu_returns()
+# tcp_outlasts_refusals 4|6: it is cut up to fit datagrams, and nothing is left to undo.
+tcp_outlasts_refusals()
 {
 	local address
 
 	address=$(address_of "$1" h3)
-	lowered_for_want_of_a_connection "$address"
+	afresh
+	fault_cm_req h3 refuse
+	counted h1 tx_fallback "$TRAFFIC" tcp h1 h3 "$address" 2000000
+	counted h1 tx_oversize "$TRAFFIC" flood h1 "$address" 30000 1
+	path_mtu_is "$address" full
+	no_checksum_errors h3
 	mend
-	wait_for path_mtu_is "$address" full
-	pings_at "$1" h1 h3 65520 -M "do"
+	PATIENCE=20 wait_for pings_at "$1" h1 h3 65520 -M "do"
 }
 
-# As after a reload of its driver, h3 has another queue pair, and the old one never answers again.
-path_mtu_returns_with_another_peer()
+# h2 is in datagram mode for the stack, so its path MTU is low for a good reason.
+reconnection_leaves_other_routes_alone()
 {
-	lowered_for_want_of_a_connection "${NET4}3"
-	defer link_up h3
-	on h3 ip -batch - <<-EOF
-		link set ib0 down
-		link add link ib0 name c0 up type ipoib mode connected
-		address add ${NET4}3/24 dev c0
-	EOF
-	defer on h3 ip link del c0
-	mend
-	on h1 ip neigh flush dev ib0 nud all
-	wait_for pings h1 "${NET4}3"
-	PATIENCE=20 wait_for path_mtu_is "${NET4}3" full
-}
+	local address
 
-path_mtu_returns_when_the_peer_is_forgotten()
-{
-	age_quickly h1
-	lowered_for_want_of_a_connection "${NET4}3"
-	wait_for path_mtu_is "${NET4}3" full
+	address=$(link_get h2 address)
+	defer on h1 ip route flush cache
+	afresh
+	know_peer h1 "${NET4}2" "00${address:2}"
+	"$TRAFFIC" tcp h1 h2 "${NET4}2" 200000
+	path_mtu_is "${NET4}2" 2044
+	fault_cm_req h3 refuse
+	"$TRAFFIC" tcp h1 h3 "${NET4}3" 200000
+	mend
+	wait_for pings_at 4 h1 h3 65520 -M "do"
+	path_mtu_is "${NET4}2" 2044
 }
 
 add_case pulled_cable_spares_the_socket connection_spares_the_socket 30000 20 cable_pull h3
@@ -148,7 +136,7 @@ add_case stalled_ring_spares_the_socket connection_spares_the_socket 1400 110 fa
 add_case stalled_backlog_spares_the_socket connection_spares_the_socket 60000 30 fault_rc_stall h3 1
 add_cases path_query_spares_the_socket request_spares_the_socket join_spares_the_socket
 add_case waiting_packets_leave_room waiting_packets_leave_room 65492 5
-add_case ipv4_path_mtu_returns path_mtu_returns 4
-add_case ipv6_path_mtu_returns path_mtu_returns 6
-add_cases path_mtu_returns_with_another_peer path_mtu_returns_when_the_peer_is_forgotten
+add_case ipv4_tcp_outlasts_refusals tcp_outlasts_refusals 4
+add_case ipv6_tcp_outlasts_refusals tcp_outlasts_refusals 6
+add_cases reconnection_leaves_other_routes_alone
 run_cases "$@"

@@ -65,7 +65,8 @@ overtaken_datagrams_stay_intact()
 	wait "$held"
 }
 
-# A busy ring leaves its last small sends unsignalled, and no later send of their level comes.
+# On any other port a busy ring would leave its last small sends unsignalled, and no later send of
+# their level comes.
 service_level_changes_after_unsignalled_sends()
 {
 	pings_at 4 h1 h2 100
@@ -97,7 +98,7 @@ refuses()
 	expect_eq "$(counter h1 tx_failed)" $((failed + $2)) tx_failed
 }
 
-# Packets that have waited for a path are posted as one chain, in which only the last is signalled.
+# Packets that have waited for a path are posted as one chain.
 chain_ends_in_a_refusal()
 {
 	local small queries

@@ -7,7 +7,7 @@ use kernel::{
     prelude::*,
     sync::atomic::{AtomicFlag, Relaxed},
 };
-use kext::netdev::{RdmaNetdev, Room};
+use kext::netdev::{DeviceSize, RdmaNetdev};
 use net::{
     ethtool::{Coalescing, Ethtool, Rings},
     link::Link,
@@ -31,7 +31,10 @@ impl Dummy {
         provider: Option<RdmaNetdev>,
     ) -> Result<Ref<Self>> {
         let (rtnl, tx) = (Rtnl::lock(), KBox::new((), GFP_KERNEL)?);
-        let room = provider.as_ref().map(RdmaNetdev::room).unwrap_or_default();
+        let room = provider
+            .as_ref()
+            .map(RdmaNetdev::device_size)
+            .unwrap_or_default();
         let setup = Setup {
             address: [2; 6],
             broadcast: [0xff; 6],
@@ -71,9 +74,7 @@ impl Driver for Dummy {
 
     fn stop(_: &Device<Self>, _: &Rtnl) {}
 
-    fn transmit(&self, _: Option<&mut ()>, _: &Queue, _: Skb, _: bool) -> Option<Skb> {
-        None
-    }
+    fn transmit(&self, _: Option<&mut ()>, _: &Queue, _: Skb, _: bool) {}
 
     fn transmit_timed_out(&self) {
         self.timed_out.store(true, Relaxed);
@@ -142,8 +143,8 @@ impl Link for Dummy {
     const KIND: &'static CStr = c"net_misuse";
     type Attributes = [Option<u16>; 0];
 
-    fn room_for_upper(&self) -> Room {
-        Room::default()
+    fn size_of_upper(&self) -> DeviceSize {
+        DeviceSize::default()
     }
 
     fn create(

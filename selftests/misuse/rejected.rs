@@ -18,7 +18,7 @@ use net::{
     Device, Driver, Rtnl,
 };
 use rdma::{
-    ah::Hold,
+    ah::Ah,
     cq::{Completion, Poller},
     recv::RecvRing,
     send::SendRing,
@@ -66,14 +66,14 @@ fn reading_a_table_after_the_queues_lock<'a, T: Driver>(
     table.find(guard.get()?.1.reading(), 0, |_| true) // E0515
 }
 
-fn sending_with_a_handle_that_is_no_longer_held(hold: &mut Hold) -> Option<AhRef<'_>> {
-    let ah = hold.get();
-    hold.set(None); // E0502
-    ah
+fn sending_with_a_handle_that_is_gone(running: Running<'_>, skb: Skb, ah: Ah) {
+    let lent = ah.lend();
+    drop(ah); // E0505
+    running.send(skb, lent, 2, false);
 }
 
 fn cutting_into_the_headers_for_a_provider(running: Running<'_>, skb: Skb, ah: AhRef<'_>) {
-    running.send(skb, 100, (ah, 2), false); // E0061
+    running.send(skb, 100, ah, 2, false); // E0061
 }
 
 fn keeping_a_completion_across_polls(poller: &mut Poller) {

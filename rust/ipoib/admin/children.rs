@@ -70,7 +70,7 @@ pub(super) fn create(parent: &Device<Interface>, rtnl: &Rtnl, text: &[u8]) -> Re
     // It belongs to whoever owns the HCA, even if they have lent the parent to another namespace.
     let place = parent.port().verbs.device().placement().without_parent();
     let family = &parent.siblings().registry.family;
-    let room = parent.port().child_room();
+    let room = parent.port().child_device_size();
     let unregistered = UnregisteredDevice::new(family, rtnl, name, Some(&place), room)?;
     let origin = Origin::Sysfs(parent.hold());
     Interface::create(

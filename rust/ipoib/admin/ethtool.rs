@@ -54,12 +54,12 @@ impl Ethtool for Interface {
     fn counters(dev: &Device<Self>, values: &mut [u64]) {
         let provider = dev.netdev().provider().map(|it| it.statistics());
         dev.datapath
-            .counters()
+            .counters
             .read_all(provider.unwrap_or_default(), values);
     }
 
     fn queue_statistics(&self, queues: Range<usize>) -> Statistics {
-        self.datapath.counters().traffic(queues)
+        self.datapath.counters.traffic(queues)
     }
 
     fn speed(&self) -> Option<u32> {
@@ -67,7 +67,7 @@ impl Ethtool for Interface {
     }
 
     fn rings(&self) -> (Rings, Rings) {
-        match self.datapath.max_rings() {
+        match self.datapath.qps.max_rings() {
             Some(most) => (self.state.config().rings, most),
             None => Default::default(),
         }
@@ -78,12 +78,8 @@ impl Ethtool for Interface {
         // follows `ib_ipoib`, may have set fewer all the same.
         let least_rx = dev.state.config().rings.rx.min(16);
         // In enhanced mode the sends are not ours, and the most that we offer is zero.
-        let least_tx = if dev.datapath.is_enhanced() {
-            0
-        } else {
-            MAX_SEGMENTS
-        };
-        if rings.rx < least_rx || rings.tx < least_tx.into() {
+        let least_tx = dev.rings().1.tx.min(MAX_SEGMENTS.into());
+        if rings.rx < least_rx || rings.tx < least_tx {
             return Err(Refusal(
                 EINVAL,
                 c"The rings need at least 16 receives and 64 sends",
@@ -134,7 +130,7 @@ impl Ethtool for Interface {
             return Err(Refusal(EINVAL, c"rx-usecs and rx-frames go up to 65535"));
         };
         // Scripts set these on every HCA, so one that cannot moderate is no error.
-        match dev.datapath.moderate(0, usecs, frames) {
+        match dev.datapath.qps.moderate(0, usecs, frames) {
             Err(error) if error != EOPNOTSUPP => Err(Refusal(error, c"The HCA refused the values")),
             _ => {
                 dev.state

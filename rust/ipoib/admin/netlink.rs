@@ -9,7 +9,7 @@ use crate::{
     state::GuidChoice,
 };
 use kernel::prelude::*;
-use kext::netdev::Room;
+use kext::netdev::DeviceSize;
 use net::{link::Link, Device, Refusal, Rtnl, UnregisteredDevice};
 use proto::{
     address::{LinkAddress, PKey},
@@ -45,8 +45,8 @@ impl Link for Interface {
     const KIND: &'static CStr = c"ipoib";
     type Attributes = Request;
 
-    fn room_for_upper(&self) -> Room {
-        self.port().child_room()
+    fn size_of_upper(&self) -> DeviceSize {
+        self.port().child_device_size()
     }
 
     fn create(

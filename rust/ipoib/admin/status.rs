@@ -94,7 +94,7 @@ fn link(dump: &mut Dump<'_>, dev: &Device<Interface>) -> Result {
                 Text(&cause.map_or("up", |cause| cause.keyword())),
             ),
             (Field::Reason, text(&cause)),
-            (Field::DataPath, Text(&dev.datapath.name())),
+            (Field::DataPath, Text(&dev.datapath.backend.name())),
             (Field::Membership, text(&membership)),
             (
                 Field::GroupMtu,
@@ -129,13 +129,10 @@ impl Status for Interface {
     fn report(dev: &Device<Self>, records: &mut Records) -> Result {
         let (mut last, interface) = (records.position(), dev.netdev().name());
         let dump = &mut Dump { records, interface };
-        if last < LINK && dump.wants(Record::Peer) {
-            dev.datapath.with(dev.tx()).collect_tallies();
-        }
         if last < LINK && dump.wants(Record::Link) {
             link(dump, dev)?;
         }
-        for (index, (name, count)) in (0..).zip(counters::drops(dev.datapath.counters())) {
+        for (index, (name, count)) in (0..).zip(counters::drops(&dev.datapath.counters)) {
             dump.add(
                 [Section::Drops as u64, index, 0, 0],
                 Record::Drops,

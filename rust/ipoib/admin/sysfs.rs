@@ -45,7 +45,7 @@ impl Sysfs for Interface {
         File {
             name: c"data_path",
             present: |_| true,
-            show: Some(|dev, out| writeln!(out, "{}", dev.datapath.name())),
+            show: Some(|dev, out| writeln!(out, "{}", dev.datapath.backend.name())),
             store: None,
         },
         File {

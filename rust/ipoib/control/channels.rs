@@ -3,14 +3,52 @@
 //! The control plane's side of the channels: their NAPI instances, and the completion queues of
 //! their connections.
 
-use super::{incoming::Incoming, pass::Pass, Change};
-use crate::datapath::CONNECTION_DEPTH;
+use super::pass::{Change, Pass};
+use crate::{datapath::CONNECTION_DEPTH, params};
 use kernel::{prelude::*, sync::Arc};
 use net::napi::Napi;
 use rdma::cq::Cq;
 
 /// The requests in flight on all of a channel's connections together.
 const CONNECTED_SENDS: u32 = 8192;
+/// The most connections that an interface accepts on a shared receive queue.
+const MAX_SHARING: u32 = 4096;
+/// The buffers of a connection that has its own: 4 MiB.
+const OWN_DEPTH: u32 = 64;
+
+/// How deep the queues of connections are, and how many connections an interface accepts.
+pub(super) struct Sizes {
+    sends: u32,
+    pub(super) shared_depth: u32,
+    pub(super) sharing: u32,
+    pub(super) own_depth: u32,
+    pub(super) owning: u32,
+}
+
+impl Sizes {
+    pub(super) fn of(pass: &Pass<'_>) -> Self {
+        let limits = &pass.port.limits;
+        // A completion queue has four uses: sends, receives, markers, and a connection that is being
+        // closed.
+        let share = limits.completions / 4;
+        let depth = params::size(&params::RECEIVE_QUEUE).min(share);
+        let own_depth = depth.min(OWN_DEPTH).min(limits.queue_depth);
+        Self {
+            sends: CONNECTED_SENDS.min(share),
+            shared_depth: depth.min(limits.shared_depth),
+            sharing: MAX_SHARING.min(share),
+            own_depth,
+            owning: params::size(&params::UNSHARED_CONNECTIONS)
+                .min(share.checked_div(own_depth).unwrap_or(0)),
+        }
+    }
+
+    /// The most completions that one channel's connections can have outstanding.
+    fn completions(&self) -> u32 {
+        let receives = (self.shared_depth + self.sharing).max((self.owning + 1) * self.own_depth);
+        self.sends + CONNECTION_DEPTH + receives
+    }
+}
 
 struct Channel {
     napi: Napi,
@@ -35,17 +73,13 @@ impl Channels {
                 polled: false,
             })?;
         }
-        pass.datapath.set_channel_count(instances.len())?;
+        pass.datapath
+            .qps
+            .set_channel_count(&pass.datapath, instances.len())?;
         if instances.len() > 1 {
             pass.post(Change::Moderation);
         }
         Ok(Self(channels))
-    }
-
-    /// The most entries of a completion queue for each of its uses: sends, receives, markers, and
-    /// a connection that is being closed.
-    pub(super) fn cq_share(pass: &Pass<'_>) -> u32 {
-        pass.port.limits.completions / 4
     }
 
     pub(super) fn instances(&self) -> impl Iterator<Item = &Napi> {
@@ -55,17 +89,17 @@ impl Channels {
     /// The completion queue for a connection on channel `index`.
     pub(super) fn connected_cq(&mut self, pass: &Pass<'_>, index: usize) -> Result<&Arc<Cq>> {
         let channel = self.0.get_mut(index).ok_or(EINVAL)?;
-        let sends = CONNECTED_SENDS.min(Self::cq_share(pass));
+        let sizes = Sizes::of(pass);
         if channel.connected_cq.is_none() {
-            let size = sends + CONNECTION_DEPTH + Incoming::completions(pass);
-            let vector = pass.datapath.vector(index);
-            channel.connected_cq = Some(Cq::new(pass.datapath.pd(), size, vector)?);
+            let size = sizes.completions();
+            let vector = pass.datapath.qps.vector(index);
+            channel.connected_cq = Some(Cq::new(&pass.datapath.pd, size, vector)?);
             pass.post(Change::Moderation);
         }
         let cq = channel.connected_cq.as_ref().ok_or(ENOMEM)?;
         if !channel.polled {
             pass.datapath
-                .enable_connections(index, cq, sends, &channel.napi)?;
+                .enable_connections(index, cq, sizes.sends, &channel.napi)?;
             // The first poll arms it.
             channel.napi.kick();
             channel.polled = true;
@@ -84,7 +118,7 @@ impl Channels {
     /// Has every completion queue polled and armed, whether or not an event came.
     pub(super) fn poll_all(&self, pass: &Pass<'_>) {
         for (index, napi) in self.instances().enumerate() {
-            if pass.datapath.distrust_events(index) {
+            if pass.datapath.expect_completions(index) {
                 napi.kick();
             }
         }

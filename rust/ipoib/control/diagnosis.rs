@@ -2,8 +2,12 @@
 
 //! Finding out why a link has no carrier, and saying so once.
 
-use super::{groups::Groups, pass::Pass, rows::text, TICK_MS};
-use net::{status::Value, Level};
+use super::{
+    groups::Groups,
+    pass::{Pass, TICK_MS},
+    rows::text,
+};
+use net::status::Value;
 use proto::{
     diagnosis::Cause,
     member_record::{self, Answer},
@@ -43,10 +47,8 @@ impl Diagnosis {
         }
         if self.question.is_none() && pass.now >= self.ask_at {
             self.ask_at = pass.now.after(ASK_MS);
-            let question = pass
-                .port
-                .agent
-                .ask(&member_record::query(gid, None), pass.waker.clone());
+            let query = member_record::query(gid, None);
+            let question = pass.port.agent.ask(&query, pass.waker.clone());
             pass.trace_sa(c"group_query", gid, &question);
             match question {
                 Ok(question) => self.question = Some(question),
@@ -57,7 +59,7 @@ impl Diagnosis {
     }
 
     /// `groups` is there if the port is fit to join any.
-    pub(super) fn reconcile(&mut self, pass: &mut Pass<'_>, open: bool, groups: Option<&Groups>) {
+    pub(super) fn update(&mut self, pass: &mut Pass<'_>, open: bool, groups: Option<&Groups>) {
         let failure = groups.and_then(|groups| groups.broadcast.failure);
         if failure != Some(Failure::Refused) {
             (self.question, self.refusal) = (None, None);
@@ -86,7 +88,7 @@ impl Diagnosis {
             pass.status.notify(Record::Link, &fields);
         }
         if self.last.replace(cause) != Some(cause) {
-            let parent_says_so = pass.parent().is_some_and(|parent| parent.is_running());
+            let parent_says_so = pass.parent.is_some_and(|parent| parent.is_running());
             self.log_at = match cause {
                 Cause::Down | Cause::Joining => None,
                 Cause::CableOut | Cause::NoManager if parent_says_so => None,
@@ -104,12 +106,9 @@ impl Diagnosis {
 /// Returns whether the rate limit let the line through.
 fn log(pass: &Pass<'_>, cause: Cause, groups: Option<&Groups>) -> bool {
     match groups.map(Groups::broadcast_gid) {
-        Some(gid) => pass.netdev.log(
-            Level::Warning,
-            format_args!("cannot join the broadcast group {gid}: {cause}; retrying"),
-        ),
-        None => pass
-            .netdev
-            .log(Level::Warning, format_args!("no carrier: {cause}")),
+        Some(gid) => pass.warn(format_args!(
+            "cannot join the broadcast group {gid}: {cause}; retrying"
+        )),
+        None => pass.warn(format_args!("no carrier: {cause}")),
     }
 }

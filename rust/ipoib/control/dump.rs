@@ -2,7 +2,7 @@
 
 //! An interface's groups and paths as text, in the format that `ib_ipoib` has in debugfs.
 
-use super::{fabric::Fabric, groups::Group, pass::Pass, Context};
+use super::{fabric::Fabric, group::Group, pass::Pass, Context};
 use core::fmt::{Formatter, Result};
 use proto::{
     address::{Destination, Gid},
@@ -35,20 +35,14 @@ fn yes(yes: bool) -> &'static str {
 }
 
 fn group(out: &mut Formatter<'_>, pass: &Pass<'_>, gid: Gid, group: &Group) -> Result {
-    let parked = pass.datapath.parked(Destination::group(gid));
+    let routes = pass.datapath.routes();
+    let parked = routes.map_or(0, |it| it.parked(&Destination::group(gid)));
     heading(out, gid)?;
     writeln!(out, "  created: {:10}", group.created.0)?;
     writeln!(out, "  queuelen: {:9}", parked)?;
-    writeln!(
-        out,
-        "  complete: {:>9}",
-        yes(group.state.phase() == Phase::Member)
-    )?;
-    writeln!(
-        out,
-        "  send_only: {:>8}\n",
-        yes(group.state.role() != Role::Full)
-    )
+    let (complete, role) = (group.state.phase() == Phase::Member, group.state.role());
+    writeln!(out, "  complete: {:>9}", yes(complete))?;
+    writeln!(out, "  send_only: {:>8}\n", yes(role != Role::Full))
 }
 
 pub(crate) fn groups(context: &Context<'_>, out: &mut Formatter<'_>) -> Result {

@@ -2,7 +2,10 @@
 
 //! The connections on which peers send to us. An interface accepts them in either mode.
 
-use super::{channels::Channels, outgoing::hello, pass::Pass};
+use super::{
+    channels::{Channels, Sizes},
+    pass::Pass,
+};
 use crate::{counters::Counter, datapath::DRAIN_MARKER, params, port::MAX_CHANNELS};
 use kernel::{prelude::*, sync::Arc};
 use proto::{
@@ -15,10 +18,6 @@ use rdma::{
     qp::{self, Kind, Qp, Size, Srq},
 };
 
-/// The most connections that an interface accepts on a shared receive queue.
-const MAX_SHARING: u32 = 4096;
-/// The buffers of a connection that has its own: 4 MiB.
-const OWN_DEPTH: u32 = 64;
 /// The most requests that wait for a pass. The peer sends others again.
 const BACKLOG: usize = 128;
 
@@ -32,29 +31,6 @@ const RETRIES: RetryParams = RetryParams {
     rnr_retries: 7,
     rnr_timer: 14,
 };
-
-/// How the buffers of connections are sized and counted.
-struct Sizes {
-    shared_depth: u32,
-    sharing: u32,
-    own_depth: u32,
-    owning: u32,
-}
-
-impl Sizes {
-    fn of(pass: &Pass<'_>) -> Self {
-        let (limits, share) = (&pass.port.limits, Channels::cq_share(pass));
-        let depth = params::size(&params::RECEIVE_QUEUE).min(share);
-        let own_depth = depth.min(OWN_DEPTH).min(limits.queue_depth);
-        Self {
-            shared_depth: depth.min(limits.shared_depth),
-            sharing: MAX_SHARING.min(share),
-            own_depth,
-            owning: params::size(&params::UNSHARED_CONNECTIONS)
-                .min(share.checked_div(own_depth).unwrap_or(0)),
-        }
-    }
-}
 
 struct Accepted {
     state: Inbound,
@@ -84,7 +60,7 @@ impl Accepted {
         }
     }
 
-    fn reconcile(&mut self, pass: &mut Pass<'_>) {
+    fn poll(&mut self, pass: &mut Pass<'_>) {
         let seen = pass.datapath.rx_connection_events(self.channel, &self.qp);
         if seen.packets > 0 {
             if let Some(peer) = pass.datapath.peer_counters(self.peer) {
@@ -92,20 +68,13 @@ impl Accepted {
             }
         }
         let events = self.qp.events();
-        let ended = seen.failed
-            || events.contains(qp::Event::Failed)
-            || self
-                .connection
-                .as_ref()
-                .and_then(Connection::ending)
-                .is_some();
+        let ending = self.connection.as_ref().and_then(Connection::ending);
+        let ended = seen.failed || events.contains(qp::Event::Failed) || ending.is_some();
+        let is_last = events.contains(qp::Event::LastWqeReached);
         for (happened, event) in [
             (seen.active, Event::Traffic),
             (ended, Event::End),
-            (
-                events.contains(qp::Event::LastWqeReached),
-                Event::LastReceive,
-            ),
+            (is_last, Event::LastReceive),
             (seen.drained, Event::Drained),
             (true, Event::Tick),
         ] {
@@ -130,14 +99,8 @@ pub(super) struct Incoming {
 impl Incoming {
     pub(super) fn new(pass: &Pass<'_>, pkey: PKey) -> Result<Self> {
         let service = handshake::service_id(pass.datapath.qpn());
-        let listen = |_| {
-            Listener::new(
-                pass.datapath.pd().device(),
-                service,
-                BACKLOG,
-                pass.waker.clone(),
-            )
-        };
+        let device = pass.datapath.pd.device();
+        let listen = |_| Listener::new(device, service, BACKLOG, pass.waker.clone());
         Ok(Self {
             listener: pass.port.connected_mtu().map(listen).transpose()?,
             accepted: KVVec::new(),
@@ -145,12 +108,6 @@ impl Incoming {
             unshared: false,
             pkey,
         })
-    }
-
-    /// The most completions that incoming connections can have outstanding on one channel.
-    pub(super) fn completions(pass: &Pass<'_>) -> u32 {
-        let sizes = Sizes::of(pass);
-        (sizes.shared_depth + sizes.sharing).max((sizes.owning + 1) * sizes.own_depth)
     }
 
     /// The channel with the fewest connections that have not ended.
@@ -178,7 +135,7 @@ impl Incoming {
         }
         let layout = pass.port.connected_layout();
         let sges = layout.sges();
-        let srq = match Srq::new(pass.datapath.pd(), Size { depth, sges }) {
+        let srq = match Srq::new(&pass.datapath.pd, Size { depth, sges }) {
             Err(error) if error == EOPNOTSUPP => {
                 self.unshared = true;
                 return Ok(None);
@@ -200,11 +157,7 @@ impl Incoming {
     ) -> Result<Arc<Qp>> {
         let (sizes, cq) = (Sizes::of(pass), channels.connected_cq(pass, channel)?);
         let srq = self.shared_queue(pass, channel, sizes.shared_depth)?;
-        let most = if srq.is_some() {
-            sizes.sharing
-        } else {
-            sizes.owning
-        };
+        let most = srq.as_ref().map_or(sizes.owning, |_| sizes.sharing);
         if self.accepted.len() >= most as usize {
             return Err(ENOSPC);
         }
@@ -217,9 +170,9 @@ impl Incoming {
             .map_or(Kind::Connected(Size { depth, sges }), Kind::Sharing);
         // The one send is the marker.
         let send = Size { depth: 1, sges: 1 };
-        let qp = Qp::new(pass.datapath.pd(), cq, send, kind, pass.waker.clone())?;
+        let qp = Qp::new(&pass.datapath.pd, cq, send, kind, pass.waker.clone())?;
         connection.bind(&qp)?;
-        let data = hello(pass)?;
+        let data = pass.hello()?;
         pass.datapath
             .add_rx_connection(channel, &qp, srq.is_none().then_some(depth))?;
         if let Err(error) = connection.accept(&qp, data, &RETRIES) {
@@ -242,7 +195,8 @@ impl Incoming {
             return connection.reject(Rejection::Invalid);
         };
         let peer = Destination { gid, qpn };
-        pass.datapath.check_route(peer, Lid(request.lid));
+        let routes = pass.datapath.routes();
+        routes.inspect(|it| it.heard(peer, Lid(request.lid)));
         // A peer that asks again has given up its last connection, perhaps while it could not
         // tell us.
         self.end(pass, |accepted| accepted.peer == peer);
@@ -278,9 +232,9 @@ impl Incoming {
         self.end(pass, |_| true);
     }
 
-    pub(super) fn reconcile(&mut self, pass: &mut Pass<'_>, channels: &mut Channels) {
+    pub(super) fn service(&mut self, pass: &mut Pass<'_>, channels: &mut Channels) {
         self.accepted.retain(|accepted| {
-            accepted.reconcile(pass);
+            accepted.poll(pass);
             accepted.state != Inbound::Closed
         });
         // Those that come meanwhile have woken the worker again.

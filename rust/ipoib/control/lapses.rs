@@ -6,7 +6,7 @@
 //! member leaves, and the next listener makes a new group, perhaps at another LID. The sender is
 //! told of neither, so each sweep asks the SA whether it still has these memberships.
 
-use super::{groups::Group, pass::Pass};
+use super::{group::Group, pass::Pass};
 use kernel::rbtree::RBTree;
 use proto::{
     address::{Gid, Lid},
@@ -23,7 +23,7 @@ pub(super) struct LapseCheck {
 
 impl LapseCheck {
     /// Takes an answer and asks the next question. A sweep starts a round unless one is under way.
-    pub(super) fn reconcile(
+    pub(super) fn poll(
         &mut self,
         pass: &Pass<'_>,
         member: Gid,

@@ -3,8 +3,11 @@
 //! An interface's way from `up` to carrier, and the order of the work in a pass.
 
 use super::{
-    channels::Channels, diagnosis::Diagnosis, fabric::Fabric, pass::Pass, queues::Queues, Change,
-    TICK_MS,
+    channels::Channels,
+    diagnosis::Diagnosis,
+    fabric::Fabric,
+    pass::{Change, Pass, TICK_MS},
+    queues::Queues,
 };
 use crate::{
     counters::Counter,
@@ -100,7 +103,7 @@ impl LinkControl {
             }
         }
         if let Some(partition) = self.link.partition() {
-            let start = pass.datapath.is_enhanced().then_some(Start {
+            let start = pass.netdev.provider().map(|_| Start {
                 partition,
                 restarts: self.provider_restarts,
                 membership: pass.found.port.membership,
@@ -151,8 +154,8 @@ impl LinkControl {
         self.retreat(pass, Event::Close);
         self.channels = None;
         // Going down to one channel makes nothing, and so cannot fail.
-        let _ = pass.datapath.set_channel_count(1);
-        self.diagnosis.reconcile(pass, false, None);
+        let _ = pass.datapath.qps.set_channel_count(&pass.datapath, 1);
+        self.diagnosis.update(pass, false, None);
     }
 
     /// Looks at the port afresh. After a failure it is looked at again.
@@ -177,16 +180,15 @@ impl LinkControl {
             (gid, has_gid) = (default, true);
         }
         // A parent follows the table's first entry, and a child its own key.
-        let pkey = match pass.parent() {
+        let pkey = match pass.parent {
             None => PKey::new(port.first_pkey()?),
             Some(_) => pass.found.identity.pkey,
         };
         let mut rate = Rate::from_verbs(state.speed, state.width);
         // The port's agent may know a rate that its driver does not, but asking has its price.
         if !rate.is_known() && open && state.active {
-            rate = port
-                .port_info()
-                .map_or(rate, |info| Rate::from_port_info(&info));
+            let info = port.port_info();
+            rate = info.map_or(rate, |info| Rate::from_port_info(&info));
         }
         pass.publish(|found| {
             (found.identity.gid, found.identity.pkey, found.rate) = (gid, pkey, rate)
@@ -221,10 +223,8 @@ impl LinkControl {
             Some(_) => (!has_gid).then_some(Cause::NoGuid(gid.guid())),
         };
         let partition = index.map(|index| Partition { pkey, index });
-        self.step(
-            pass,
-            Event::Surveyed(partition, (state.active && has_gid).then_some(endpoint)),
-        )?;
+        let endpoint = (state.active && has_gid).then_some(endpoint);
+        self.step(pass, Event::Surveyed(partition, endpoint))?;
         // No event tells of a new GID or of a cable that is plugged in, so those are polled.
         if (has_gid && state.active) || !open {
             self.survey_at = None;
@@ -236,29 +236,24 @@ impl LinkControl {
     fn log_fault(&mut self, pass: &Pass<'_>, fault: &'static str, rest: fmt::Arguments<'_>) {
         let (last, quiet_until) = self.last_fault;
         let is_repeat = fault == last && pass.now < quiet_until;
-        if is_repeat
-            || pass
-                .netdev
-                .log(Level::Warning, format_args!("{fault}{rest}"))
-        {
+        if is_repeat || pass.warn(format_args!("{fault}{rest}")) {
             self.last_fault = (fault, pass.now.after(2 * Progress::PATIENCE_MS));
         }
     }
 
     /// Restarts the queues if the datagram queue pair has stopped working.
     fn check_datagrams(&mut self, pass: &mut Pass<'_>) {
-        let faults = pass.datapath.take_faults();
+        let faults = pass.datapath.qps.take_faults(&pass.datapath);
         let Some(queues) = &mut self.queues else {
             return;
         };
+        queues.has_waiting_packets |= faults.contains(Fault::ProviderStopped);
         let mut timed_out = faults.contains(Fault::TxTimeout) || queues.stalled(pass);
         if timed_out {
             pass.counters.bump(Counter::TxTimeouts);
             // hfi1 has been told, and carries on by itself when its link has credits again.
-            timed_out = !pass
-                .netdev
-                .provider()
-                .is_some_and(|it| it.handles_timeouts());
+            let provider = pass.netdev.provider();
+            timed_out = !provider.is_some_and(|it| it.handles_timeouts());
         }
         let why = if timed_out {
             self.provider_restarts = self.provider_restarts.wrapping_add(1);
@@ -270,7 +265,7 @@ impl LinkControl {
         } else if faults.contains(Fault::SmallBuffers) {
             "the broadcast group's MTU has grown"
         } else if faults.contains(Fault::QpError)
-            || (faults.contains(Fault::SendFailed) && pass.datapath.resume_sending().is_err())
+            || (faults.contains(Fault::SendFailed) && pass.datapath.qps.resume_sending().is_err())
         {
             "the datagram queue pair failed"
         } else {
@@ -292,12 +287,12 @@ impl LinkControl {
             if core::mem::replace(last, wanted) != wanted || pass.has(Change::Moderation) {
                 // `ethtool` has reported what the HCA refuses, and DIM's advice is only advice.
                 let _ = channels.map(|channels| channels.moderate(index, usecs, frames));
-                let _ = pass.datapath.moderate(index, usecs, frames);
+                let _ = pass.datapath.qps.moderate(index, usecs, frames);
             }
         }
     }
 
-    pub(super) fn reconcile(&mut self, pass: &mut Pass<'_>) {
+    pub(super) fn run_pass(&mut self, pass: &mut Pass<'_>) {
         pass.take_changes();
         if self.link != Link::Closed {
             pass.tick = pass.now >= self.tick_at;
@@ -305,9 +300,6 @@ impl LinkControl {
                 self.tick_at = pass.now.after(TICK_MS);
             }
             pass.wake_at(Some(self.tick_at));
-        }
-        if pass.tick {
-            pass.datapath.collect_tallies();
         }
         if pass.has(Change::PortDown) {
             self.retreat(pass, Event::PortLost);
@@ -326,9 +318,11 @@ impl LinkControl {
 
         if let (Some(queues), Some(channels)) = (&mut self.queues, &mut self.channels) {
             let provider_runs = pass.found.start == pass.shown.start;
-            let fabric = self.fabric.as_mut().filter(|_| provider_runs);
-            let joined = fabric.is_some_and(|fabric| fabric.reconcile(pass, queues, channels));
-            queues.reconcile(pass, channels);
+            let mut joined = false;
+            if let (Some(fabric), true) = (&mut self.fabric, provider_runs) {
+                joined = fabric.update(pass, &queues.handles, channels);
+            }
+            queues.service(pass, channels);
             if joined {
                 self.retreat(pass, Event::Joined);
             }
@@ -340,8 +334,8 @@ impl LinkControl {
         self.set_carrier(pass);
         let fabric = self.fabric.as_ref().filter(|_| !pass.needs_parent());
         let groups = fabric.map(|fabric| &fabric.groups);
-        self.diagnosis
-            .reconcile(pass, self.link != Link::Closed, groups);
+        let open = self.link != Link::Closed;
+        self.diagnosis.update(pass, open, groups);
     }
 
     /// Every pass sets it afresh, because mlx5 restores an earlier state when it changes its rings.
@@ -353,11 +347,8 @@ impl LinkControl {
             return;
         }
         pass.netdev.set_carrier(true);
-        if self
-            .last_endpoint
-            .replace(endpoint)
-            .is_some_and(|last| last != endpoint)
-        {
+        let last = self.last_endpoint.replace(endpoint);
+        if last.is_some_and(|last| last != endpoint) {
             // Nothing else tells peers that their paths and connections lead nowhere.
             pass.publish(|found| found.moves = found.moves.wrapping_add(1));
             if let Some(queues) = &mut self.queues {

@@ -2,7 +2,7 @@
 
 //! Finding out which port has a LID that datagrams come from, in case a peer has moved there.
 
-use super::{fabric::Identity, pass::Pass, peers::Peers};
+use super::{pass::Pass, peers::Peers, sa::Requester};
 use crate::datapath::{LidSet, UnknownSender};
 use kernel::prelude::*;
 use proto::{
@@ -31,7 +31,7 @@ impl LidQuery {
     fn poll(
         &mut self,
         pass: &mut Pass<'_>,
-        identity: Identity,
+        requester: Requester,
         traffic_class: u8,
     ) -> Option<Result<Path>> {
         if let Some(query) = &self.query {
@@ -41,7 +41,7 @@ impl LidQuery {
             pass.wake_at(Some(self.ask_at));
             return None;
         }
-        match identity.query_path(pass, Target::Lid(self.lid.0), traffic_class) {
+        match requester.query_path(pass, Target::Lid(self.lid.0), traffic_class) {
             Ok(query) => self.query = Some(query),
             Err(error) => return Some(Err(error)),
         }
@@ -59,16 +59,16 @@ impl LidQuery {
 
 pub(super) struct MoveDetector {
     queries: [Option<LidQuery>; MAX_LID_QUERIES],
-    identity: Identity,
+    requester: Requester,
     own: Lid,
     lmc: u8,
 }
 
 impl MoveDetector {
-    pub(super) fn new(identity: Identity, own: Lid, lmc: u8) -> Self {
+    pub(super) fn new(requester: Requester, own: Lid, lmc: u8) -> Self {
         Self {
             queries: Default::default(),
-            identity,
+            requester,
             own,
             lmc,
         }
@@ -104,7 +104,7 @@ impl MoveDetector {
             let Some(asked) = place else {
                 continue;
             };
-            match asked.poll(pass, self.identity, traffic_class) {
+            match asked.poll(pass, self.requester, traffic_class) {
                 None => continue,
                 Some(Ok(path)) => {
                     let gid = Gid::from_bytes(path.gid());
@@ -122,23 +122,21 @@ impl MoveDetector {
 
         // Each LID is reported once between sweeps, so this ends even in a flood.
         while let Some(place) = self.queries.iter_mut().find(|place| place.is_none()) {
-            match pass.datapath.take_unknown_sender() {
-                Some(UnknownSender {
-                    lid,
-                    gid: Some(gid),
-                }) => moved |= peers.heard_from(pass, gid, lid),
-                Some(UnknownSender { lid, gid: None }) => {
-                    let ask_at = pass.now.after(GRACE_MS);
-                    *place = Some(LidQuery {
-                        lid,
-                        ask_at,
-                        query: None,
-                        failures: 0,
-                    });
-                    pass.wake_at(Some(ask_at));
-                }
-                None => break,
+            let Some(UnknownSender { lid, gid }) = pass.datapath.take_unknown_sender() else {
+                break;
+            };
+            if let Some(gid) = gid {
+                moved |= peers.heard_from(pass, gid, lid);
+                continue;
             }
+            let ask_at = pass.now.after(GRACE_MS);
+            *place = Some(LidQuery {
+                lid,
+                ask_at,
+                query: None,
+                failures: 0,
+            });
+            pass.wake_at(Some(ask_at));
         }
         if moved {
             pass.wake_at(Some(pass.now));

@@ -9,7 +9,6 @@ use crate::{
     params,
 };
 use kernel::{prelude::*, sync::Arc};
-use net::skb::{LoweredMtu, Skb};
 use proto::{
     address::Destination,
     diagnosis::LastError,
@@ -36,21 +35,6 @@ const RETRIES: RetryParams = RetryParams {
     rnr_timer: 0,
 };
 
-/// The most IPv6 routes through one peer whose MTU is raised again when it connects.
-const MAX_LOWERED: usize = 256;
-/// A socket that is in use acts on an ICMP error only when its system call ends.
-const LOWERING_MS: u32 = 100;
-
-/// Our private data, in a request or a reply.
-pub(super) fn hello(pass: &Pass<'_>) -> Result<PrivateData> {
-    let mtu = pass.port.connected_mtu().ok_or(EOPNOTSUPP)?;
-    Ok(Hello {
-        qpn: pass.datapath.qpn(),
-        mtu,
-    }
-    .to_bytes())
-}
-
 fn depth(pass: &Pass<'_>) -> u32 {
     CONNECTION_DEPTH.min(pass.port.limits.queue_depth)
 }
@@ -61,8 +45,6 @@ struct Attempt {
     channel: usize,
     /// Its place in the transmit path, once it is open.
     id: Option<ConnectionId>,
-    /// The largest packet that the peer takes, from then on.
-    mtu: Option<u32>,
     progress: Progress,
 }
 
@@ -73,32 +55,18 @@ impl Attempt {
         path: &Path,
         channels: &mut Channels,
     ) -> Result<Self> {
-        let channel = pass.datapath.channel_of(&key);
-        let (send, kind) = (
-            pass.port.send_queue_size(depth(pass)),
-            Kind::Connected(Size::default()),
-        );
-        let qp = Qp::new(
-            pass.datapath.pd(),
-            channels.connected_cq(pass, channel)?,
-            send,
-            kind,
-            pass.waker.clone(),
-        )?;
-        let service = handshake::service_id(key.qpn);
+        let channel = pass.datapath.steering.channel_of(&pass.datapath, &key);
+        let cq = channels.connected_cq(pass, channel)?;
+        let send = pass.port.send_queue_size(depth(pass));
+        let kind = Kind::Connected(Size::default());
+        let qp = Qp::new(&pass.datapath.pd, cq, send, kind, pass.waker.clone())?;
+        let (service, hello) = (handshake::service_id(key.qpn), pass.hello()?);
+        let waker = pass.waker.clone();
         Ok(Self {
-            connection: Connection::request(
-                &qp,
-                path,
-                service,
-                hello(pass)?,
-                &RETRIES,
-                pass.waker.clone(),
-            )?,
+            connection: Connection::request(&qp, path, service, hello, &RETRIES, waker)?,
             qp,
             channel,
             id: None,
-            mtu: None,
             progress: Progress::default(),
         })
     }
@@ -109,16 +77,14 @@ impl Attempt {
             self.connection.reject(Rejection::Invalid);
             return Err(EPROTO);
         };
-        let id = pass
-            .datapath
-            .free_connection_id(self.channel)
-            .ok_or(ENOSPC)?;
+        let mtu = hello.mtu.min(MAX_MTU).try_into()?;
+        let id = pass.datapath.free_connection_id(self.channel, mtu);
+        let id = id.ok_or(ENOSPC)?;
         self.connection.bind(&self.qp)?;
-        let mtu = hello.mtu.min(MAX_MTU);
-        let ring = TxConnection::new(&self.qp, depth(pass), id.tag, mtu)?;
+        let ring = TxConnection::new(&self.qp, depth(pass), id.tag)?;
         self.connection.confirm(&self.qp)?;
         pass.datapath.add_tx_connection(key, id, ring);
-        (self.id, self.mtu) = (Some(id), Some(mtu));
+        self.id = Some(id);
         pass.counters.bump(Counter::ConnOpened);
         Ok(())
     }
@@ -160,10 +126,6 @@ impl Attempt {
 pub(super) struct Outgoing {
     state: Outbound,
     attempt: Option<Attempt>,
-    /// The path MTUs that are low because it is not open.
-    lowered: KVec<LoweredMtu>,
-    /// When the last of them has taken effect.
-    lowered_by: Time,
     changed: bool,
     /// How many connections have been established.
     opened: u32,
@@ -202,35 +164,9 @@ impl Outgoing {
         self.step(pass, key, Event::Traffic);
     }
 
-    /// Refuses a packet that was too large for a datagram, and lowers its path MTU until the
-    /// connection is open. If it has opened meanwhile, the packet is only lost.
-    pub(super) fn refuse(&mut self, pass: &Pass<'_>, key: Destination, skb: Skb) {
-        if self.is_open() {
-            return;
-        }
-        let mtu = skb.note();
-        let Some(lowered) = skb.refuse_as_too_big(pass.netdev, mtu) else {
-            return;
-        };
-        self.step(pass, key, Event::MtuLowered);
-        self.lowered_by = pass.now.after(LOWERING_MS);
-        if self.lowered.len() < MAX_LOWERED && !self.lowered.contains(&lowered) {
-            // One that is not remembered stays low until the stack's own timer ends.
-            let _ = self.lowered.push(lowered, GFP_KERNEL);
-        }
-    }
-
-    /// Undoes what [`Self::refuse`] has done to path MTUs.
-    pub(super) fn forget_lowered(&mut self, pass: &Pass<'_>) {
-        for mtu in core::mem::take(&mut self.lowered) {
-            mtu.forget(pass.netdev);
-        }
-    }
-
-    /// Closes it, and forgets its failures and the path MTUs that they lowered.
+    /// Closes it, and forgets its failures.
     pub(super) fn reset(&mut self, pass: &Pass<'_>, key: Destination) {
         self.step(pass, key, Event::Disable);
-        self.forget_lowered(pass);
     }
 
     /// How many connections have followed the first.
@@ -240,20 +176,16 @@ impl Outgoing {
 
     /// The largest packet that the open connection carries.
     pub(super) fn mtu(&self) -> Option<u32> {
-        self.attempt.as_ref()?.mtu
-    }
-
-    pub(super) fn is_open(&self) -> bool {
-        matches!(self.phase(), Phase::Open(_))
+        Some(self.attempt.as_ref()?.id?.mtu.into())
     }
 
     pub(super) fn phase(&self) -> Phase {
         self.state.phase()
     }
 
-    /// Whether [`Self::reconcile`] has nothing to do until the next [`Self::want`].
+    /// Whether [`Self::advance`] has nothing to do until the next [`Self::want`].
     pub(super) fn is_unused(&self) -> bool {
-        self.state == Outbound::default() && self.lowered.is_empty()
+        self.state == Outbound::default()
     }
 
     pub(super) fn has_queue_pair(&self) -> bool {
@@ -277,7 +209,7 @@ impl Outgoing {
     }
 
     /// Takes one from `room` for a new connection. Returns whether one failed.
-    pub(super) fn reconcile(
+    pub(super) fn advance(
         &mut self,
         pass: &mut Pass<'_>,
         key: Destination,
@@ -289,25 +221,17 @@ impl Outgoing {
             self.reset(pass, key);
             return false;
         }
-        let news = self
-            .attempt
-            .as_mut()
-            .map_or(Ok(false), |attempt| attempt.poll(pass, key));
-        if !matches!(news, Ok(false)) {
-            let step = if news.is_ok() {
-                c"established"
-            } else {
-                c"ended"
-            };
-            pass.trace_cm(step, key.gid, &news);
-        }
+        let attempt = self.attempt.as_mut();
+        let news = attempt.map_or(Ok(false), |attempt| attempt.poll(pass, key));
         match news {
             Ok(true) => {
+                pass.trace_cm(c"established", key.gid, &news);
                 self.opened = self.opened.saturating_add(1);
                 self.step(pass, key, Event::Established);
             }
             Ok(false) => {}
             Err(error) => {
+                pass.trace_cm(c"ended", key.gid, &news);
                 let why = self.attempt.as_ref().map(|attempt| attempt.explain(error));
                 self.fail(pass, key, why.unwrap_or(LastError::Resources));
             }
@@ -324,13 +248,6 @@ impl Outgoing {
             }
         }
         pass.wake_at(self.state.deadline());
-        if !self.state.mtu_lowered() && !self.lowered.is_empty() {
-            if pass.now < self.lowered_by {
-                pass.wake_at(Some(self.lowered_by));
-            } else {
-                self.forget_lowered(pass);
-            }
-        }
         news.is_err()
     }
 }

@@ -2,26 +2,68 @@
 
 //! One pass of the control plane: the time, the events and the state as it began, and its deadline.
 
-use super::{status_table::StatusWriter, Change, Changes, Context};
+use super::status_table::StatusWriter;
 use crate::{
     counters::Counters,
     datapath::Handle,
     port::Port,
-    state::{Config, Found, Shown},
+    state::{Config, Found, Shown, State},
 };
 use core::fmt;
-use kernel::prelude::*;
-use kext::{param::Integer, sync::Waker};
+use kernel::{impl_flags, prelude::*};
+use kext::{
+    param::Integer,
+    sync::{Pending, Waker},
+};
 use net::{Level, Netdev};
 use proto::{
-    address::Gid,
-    diagnosis::Cause,
-    time::{Failure, Time},
+    address::{Destination, Gid},
+    handshake::Hello,
+    time::Time,
 };
+use rdma::cm::PrivateData;
+
+impl_flags!(
+    /// A set of [`Change`]s.
+    #[derive(Clone, Copy)]
+    pub(crate) struct Changes(u32);
+
+    /// What a pass can be told.
+    #[derive(Clone, Copy)]
+    pub(crate) enum Change {
+        /// The port, or the administrator's choice of address, has changed.
+        Port = 1 << 0,
+        /// The port went down.
+        PortDown = 1 << 1,
+        /// A subnet manager took over.
+        SubnetManager = 1 << 2,
+        /// The stack's multicast list has changed.
+        Multicast = 1 << 3,
+        /// The administrator changed the interrupt moderation.
+        Moderation = 1 << 4,
+    }
+);
+
+/// How often an interface that is up checks its health, and the least time between restarts.
+pub(super) const TICK_MS: u32 = 1_000;
+/// Sweeps in a row that find a destination unused before it is forgotten.
+const IDLE_SWEEPS: u8 = 2;
+
+/// How the control plane is woken, and wakes others.
+pub(super) struct Signals {
+    pub(super) changes: Pending,
+    /// Has the worker make a pass.
+    pub(super) waker: Waker,
+    /// Wakes the job that tells the stack of what has been found.
+    pub(super) rtnl_work: Waker,
+}
 
 pub(super) struct Pass<'a> {
-    context: &'a Context<'a>,
+    signals: &'a Signals,
+    state: &'a State,
     pub(super) netdev: &'a Netdev,
+    /// There if this is a child interface.
+    pub(super) parent: Option<&'a Netdev>,
     pub(super) datapath: Handle<'a>,
     pub(super) port: &'a Port,
     pub(super) counters: &'a Counters,
@@ -40,49 +82,49 @@ pub(super) struct Pass<'a> {
 }
 
 impl<'a> Pass<'a> {
-    pub(super) fn new(context: &'a Context<'a>, now: Time) -> Self {
+    pub(super) fn new(
+        signals: &'a Signals,
+        state: &'a State,
+        datapath: Handle<'a>,
+        parent: Option<&'a Netdev>,
+        status: StatusWriter<'a>,
+    ) -> Self {
         Self {
-            context,
-            netdev: context.netdev,
-            datapath: context.datapath,
-            port: context.datapath.port(),
-            counters: context.datapath.counters(),
-            status: StatusWriter {
-                table: &context.control.status,
-                netdev: context.netdev,
-                now,
-            },
-            waker: &context.control.waker,
-            now,
-            config: context.state.config(),
-            found: context.state.found(),
-            shown: context.state.shown(),
+            signals,
+            state,
+            netdev: status.netdev,
+            parent,
+            datapath,
+            port: &datapath.path.port,
+            counters: &datapath.path.counters,
+            waker: &signals.waker,
+            now: status.now,
+            status,
+            config: state.config(),
+            found: state.found(),
+            shown: state.shown(),
             tick: false,
             changes: Changes::empty(),
             next: None,
         }
     }
 
-    /// The parent, if this is a child interface.
-    pub(super) fn parent(&self) -> Option<&Netdev> {
-        self.context.parent
-    }
-
     /// Whether the parent receives for this interface, as on mlx5, and does not run.
     pub(super) fn needs_parent(&self) -> bool {
         let is_stopped = |parent: &Netdev| parent.provider().is_some_and(|it| !it.is_open());
-        self.parent().is_some_and(is_stopped) && self.datapath.provider_owns_qp()
+        self.parent.is_some_and(is_stopped) && self.datapath.qps.provider_owns_qp()
     }
 
     /// Takes the changes, and then the configuration that they may be about.
     pub(super) fn take_changes(&mut self) {
-        self.changes = Changes(self.context.control.changes.take());
-        self.config = self.context.state.config();
+        self.changes = Changes(self.signals.changes.take());
+        self.config = self.state.config();
     }
 
     /// Leaves a change for the next pass.
     pub(super) fn post(&self, change: Change) {
-        self.context.control.post(change);
+        self.signals.changes.raise(change as u32);
+        self.waker.wake();
     }
 
     pub(super) fn has(&self, change: Change) -> bool {
@@ -102,12 +144,12 @@ impl<'a> Pass<'a> {
     /// Changes what has been found, and has the RTNL job tell the stack what it must know.
     pub(super) fn publish(&mut self, change: impl FnOnce(&mut Found)) {
         change(&mut self.found);
-        self.context.state.set_found(self.found);
-        self.shown = self.context.state.shown();
+        self.state.set_found(self.found);
+        self.shown = self.state.shown();
         let (found, shown) = (&self.found, &self.shown);
         if (found.identity, found.start, found.moves) != (shown.identity, shown.start, shown.moves)
         {
-            self.context.control.rtnl_work.wake();
+            self.signals.rtnl_work.wake();
         }
     }
 
@@ -120,61 +162,41 @@ impl<'a> Pass<'a> {
     }
 
     pub(super) fn trace_sa<T>(&self, step: &CStr, gid: Gid, result: &Result<T>) {
-        trace::sa(
-            self.netdev.name().as_c_str(),
-            step,
-            gid.to_bytes(),
-            status(result),
-        );
+        let name = self.netdev.name();
+        trace::sa(name.as_c_str(), step, gid.to_bytes(), status(result));
     }
 
     pub(super) fn trace_cm<T>(&self, step: &CStr, gid: Gid, result: &Result<T>) {
-        trace::cm(
-            self.netdev.name().as_c_str(),
-            step,
-            gid.to_bytes(),
-            status(result),
-        );
+        let name = self.netdev.name();
+        trace::cm(name.as_c_str(), step, gid.to_bytes(), status(result));
+    }
+
+    /// Logs a warning, unless the rate limit is spent. Says whether it did.
+    pub(super) fn warn(&self, line: fmt::Arguments<'_>) -> bool {
+        self.netdev.log(Level::Warning, line)
+    }
+
+    /// Our private data, in a connection request or a reply.
+    pub(super) fn hello(&self) -> Result<PrivateData> {
+        let mtu = self.port.connected_mtu().ok_or(EOPNOTSUPP)?;
+        let qpn = self.datapath.qpn();
+        Ok(Hello { qpn, mtu }.to_bytes())
+    }
+
+    /// Counts a sweep among a destination's `idle_sweeps`. If that makes it too old, removes its route
+    /// and returns true.
+    pub(super) fn expire(&self, key: Destination, idle_sweeps: &mut u8) -> bool {
+        let is_old = *idle_sweeps + 1 >= IDLE_SWEEPS;
+        // A packet may make a new route at once, which must not pass for the old one.
+        if is_old && self.datapath.remove_route(key, true) {
+            return true;
+        }
+        let used = self.datapath.routes().is_some_and(|it| it.sweep(&key));
+        *idle_sweeps = if used { 0 } else { *idle_sweeps + 1 };
+        *idle_sweeps >= IDLE_SWEEPS
     }
 }
 
 fn status<T>(result: &Result<T>) -> c_int {
     result.as_ref().map_or_else(|error| error.to_errno(), |_| 0)
-}
-
-/// What an error of `ib_core`'s SA client means.
-pub(super) fn failure(error: Error) -> Failure {
-    match error {
-        _ if error == EAGAIN => Failure::NotReady,
-        _ if error == EINVAL => Failure::Refused,
-        _ if error == ETIMEDOUT => Failure::Silent,
-        _ => Failure::Local,
-    }
-}
-
-/// Logs a kind of request's failure once for each cause, until one succeeds.
-#[derive(Default)]
-pub(super) struct LogOnce(Option<Failure>);
-
-impl LogOnce {
-    pub(super) fn log(&mut self, pass: &Pass<'_>, failure: Failure, what: fmt::Arguments<'_>) {
-        let why = match failure {
-            Failure::NotReady => return,
-            Failure::Refused => Cause::Refused,
-            Failure::Silent => Cause::Silent,
-            Failure::Local => Cause::Resources,
-        };
-        if self.0 != Some(failure)
-            && pass.netdev.log(
-                Level::Warning,
-                format_args!("cannot {what}: {why}; retrying"),
-            )
-        {
-            self.0 = Some(failure);
-        }
-    }
-
-    pub(super) fn reset(&mut self) {
-        self.0 = None;
-    }
 }

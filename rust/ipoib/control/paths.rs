@@ -3,8 +3,8 @@
 //! Finding the path to a port: in the cache, or by one query that all peers on that port wait for.
 
 use super::{
-    fabric::Identity,
-    pass::{failure, LogOnce, Pass},
+    pass::Pass,
+    sa::{failure, LogOnce, Requester},
 };
 use crate::{counters::Counter, path_cache::SharedPaths};
 use kernel::{
@@ -40,17 +40,17 @@ pub(super) struct Paths {
     queries: RBTree<Gid, PortQuery>,
     /// How many of them are out.
     pending: usize,
-    identity: Identity,
+    requester: Requester,
     log_once: LogOnce,
 }
 
 impl Paths {
-    pub(super) fn new(identity: Identity, cache: SharedPaths) -> Self {
+    pub(super) fn new(requester: Requester, cache: SharedPaths) -> Self {
         Self {
             cache,
             queries: RBTree::new(),
             pending: 0,
-            identity,
+            requester,
             log_once: LogOnce::default(),
         }
     }
@@ -122,7 +122,7 @@ impl Paths {
             return self.fail(pass, gid, Failure::Local);
         };
         let target = Target::Gid(gid.to_bytes());
-        let query = self.identity.query_path(pass, target, traffic_class);
+        let query = self.requester.query_path(pass, target, traffic_class);
         pass.trace_sa(c"path_query", gid, &query);
         let result = match &query {
             Ok(_) => Lookup::Pending,

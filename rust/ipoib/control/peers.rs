@@ -4,14 +4,10 @@
 
 use super::{
     channels::Channels,
-    fabric::Age,
-    moves::MoveDetector,
     outgoing::Outgoing,
-    pass::Pass,
+    pass::{Change, Pass},
     paths::{Lookup, Paths},
-    queues::Queues,
     rows::{PeerRow, Row},
-    Change,
 };
 use crate::{
     datapath::{MissPolicy, NextHop, Report, MAX_CONNECTIONS},
@@ -20,8 +16,8 @@ use crate::{
 use kernel::{
     prelude::*,
     rbtree::{RBTree, RBTreeNodeReservation},
+    sync::Arc,
 };
-use net::skb::Skb;
 use proto::{
     address::{Destination, Gid, Lid, Qpn},
     diagnosis::LastError,
@@ -29,7 +25,7 @@ use proto::{
     rate::RateCode,
     time::{Failure, Time},
 };
-use rdma::path::Path;
+use rdma::{ah::Handles, path::Path};
 
 /// The stack repeats ARP or neighbour discovery after a second, if it has had no answer.
 const REPEAT_MS: (u32, u32) = (500, 1500);
@@ -40,7 +36,7 @@ pub(super) struct Peer {
     /// The path that its packets take.
     pub(super) path: Option<Path>,
     pub(super) outgoing: Outgoing,
-    age: Age,
+    idle_sweeps: u8,
     /// When it was last [`Report::Probed`].
     probed_at: Option<Time>,
     /// Its route must be brought up to date.
@@ -67,7 +63,7 @@ impl Peer {
 
     /// Counts a sweep. If that makes it too old, ends all that it has and returns true.
     fn expire(&mut self, pass: &Pass<'_>, key: Destination) -> bool {
-        let expired = self.age.sweep(pass, &key);
+        let expired = pass.expire(key, &mut self.idle_sweeps);
         if expired {
             self.outgoing.reset(pass, key);
             pass.status.remove(key);
@@ -96,12 +92,12 @@ impl Peer {
         &mut self,
         pass: &Pass<'_>,
         key: Destination,
-        queues: &Queues,
+        handles: &Arc<Handles>,
         mut path: Path,
     ) -> Result<NextHop> {
         let lid = Lid(path.lid());
         path.set_rate(pass.found.rate.cap(RateCode(path.rate())).0);
-        let ah = queues.handles.for_path(&pass.port.verbs, &path)?;
+        let ah = handles.for_path(&pass.port.verbs, &path)?;
         let next_hop = NextHop::new(key, Some((ah, lid)))?;
         if let Some(old) = self.lid().filter(|&old| old != lid) {
             // Whoever is heard from the old LID next has moved there.
@@ -118,7 +114,7 @@ impl Peer {
         &mut self,
         pass: &Pass<'_>,
         key: Destination,
-        queues: &Queues,
+        handles: &Arc<Handles>,
         paths: &mut Paths,
         traffic_class: u8,
     ) -> Option<NextHop> {
@@ -139,7 +135,7 @@ impl Peer {
             is_outdated,
         } = lookup
         {
-            if let Ok(next_hop) = self.adopt(pass, key, queues, record) {
+            if let Ok(next_hop) = self.adopt(pass, key, handles, record) {
                 self.step(pass, key, Event::Answered);
                 if is_outdated {
                     self.step(pass, key, Event::Moved);
@@ -154,7 +150,7 @@ impl Peer {
             }
             self.step(pass, key, Event::Failed(why, entropy));
         }
-        self.adopt(pass, key, queues, last_known?.record).ok()
+        self.adopt(pass, key, handles, last_known?.record).ok()
     }
 
     /// Doubts its path if a probe, or our answer to its own, seems not to have reached it.
@@ -231,13 +227,6 @@ impl Peers {
         self.busy.get_mut(&key)
     }
 
-    /// Refuses a packet that only the connection to `key` could have carried.
-    pub(super) fn refuse(&mut self, pass: &Pass<'_>, key: Destination, skb: Skb) {
-        if let Some(peer) = self.make_busy(key) {
-            peer.outgoing.refuse(pass, key, skb);
-        }
-    }
-
     /// The first peer from `from` on, and the LID that its path leads to.
     fn first_from(&self, from: Destination) -> Option<(Destination, Option<Lid>)> {
         let first = |tree: &RBTree<Destination, Peer>| {
@@ -304,48 +293,44 @@ impl Peers {
         Ok(())
     }
 
-    pub(super) fn reconcile(
-        &mut self,
-        pass: &mut Pass<'_>,
-        queues: &Queues,
-        channels: &mut Channels,
-        moves: &mut MoveDetector,
-        traffic_class: u8,
-        sweep: bool,
-    ) {
+    /// Acts on a new subnet manager, a sweep and the answers to path queries.
+    pub(super) fn take_news(&mut self, pass: &Pass<'_>, sweep: bool) {
         if pass.has(Change::SubnetManager) {
             let wake = |node| drop(self.busy.insert(node));
             super::tree::sift(&mut self.quiet, |_, _| false, wake);
-        } else if sweep {
-            super::tree::retain(&mut self.quiet, |key, peer| !peer.expire(pass, key));
+        }
+        for peers in [&mut self.quiet, &mut self.busy]
+            .into_iter()
+            .filter(|_| sweep)
+        {
+            super::tree::retain(peers, |key, peer| !peer.expire(pass, key));
         }
         while let Some((gid, lookup)) = self.paths.take_answer(pass) {
             if let Lookup::Found { record, .. } = lookup {
                 self.relocate(pass, gid, Lid(record.lid()));
             }
         }
-        let mut connected = 0;
-        super::tree::retain(&mut self.busy, |key, peer| {
-            if sweep && peer.expire(pass, key) {
-                return false;
-            }
-            connected += usize::from(peer.outgoing.has_queue_pair());
-            true
-        });
+    }
 
-        let mut connections = usize::from(MAX_CONNECTIONS).saturating_sub(connected);
-        let mut opened = false;
+    /// Moves each busy peer's path and connection on. `learn` gets the LID of each fresh path.
+    pub(super) fn resolve_and_connect(
+        &mut self,
+        pass: &mut Pass<'_>,
+        handles: &Arc<Handles>,
+        channels: &mut Channels,
+        traffic_class: u8,
+        mut learn: impl FnMut(&Pass<'_>, Lid),
+    ) {
+        let connected = self.busy.values().filter(|it| it.outgoing.has_queue_pair());
+        let mut room = usize::from(MAX_CONNECTIONS).saturating_sub(connected.count());
         for (&key, peer) in self.busy.iter_mut() {
-            let next_hop = peer.resolve(pass, key, queues, &mut self.paths, traffic_class);
+            let next_hop = peer.resolve(pass, key, handles, &mut self.paths, traffic_class);
             let is_answered = next_hop.is_some() && matches!(peer.state, path::Path::Known(_));
             if let Some(lid) = peer.lid().filter(|_| is_answered) {
-                moves.learn(pass, lid);
+                learn(pass, lid);
             }
-            let was_open = peer.outgoing.is_open();
-            let broke =
-                peer.outgoing
-                    .reconcile(pass, key, peer.path.as_ref(), channels, &mut connections);
-            opened |= peer.outgoing.is_open() && !was_open;
+            let path = peer.path.as_ref();
+            let broke = peer.outgoing.advance(pass, key, path, channels, &mut room);
             if broke {
                 self.paths.cache.doubt(key.gid);
             }
@@ -358,17 +343,6 @@ impl Peers {
             }
         }
         self.paths.forget_answers();
-        // A host that reloads its driver or fails over comes back as another peer, and nothing says
-        // which. A path MTU that is raised for nothing costs one packet to lower again.
-        if opened {
-            let closed = self
-                .busy
-                .values_mut()
-                .filter(|peer| !peer.outgoing.is_open());
-            for peer in closed {
-                peer.outgoing.forget_lowered(pass);
-            }
-        }
         let rest = |node| drop(self.quiet.insert(node));
         super::tree::sift(&mut self.busy, |_, peer| !peer.is_quiet(), rest);
     }

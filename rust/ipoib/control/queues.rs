@@ -11,11 +11,13 @@ use rdma::ah::Handles;
 /// How long to wait before looking again whether RCU has let go of removed routes.
 const RECLAIM_MS: u32 = 50;
 /// How long packets wait before they are offered to the HCA's driver again.
-const STRANDED_MS: u32 = 2;
+const RETRY_MS: u32 = 2;
 
 pub(super) struct Queues {
     incoming: Incoming,
     pub(super) handles: Arc<Handles>,
+    /// Packets wait for a queue that the HCA's driver has stopped.
+    pub(super) has_waiting_packets: bool,
     progress: [Progress; MAX_CHANNELS],
 }
 
@@ -25,20 +27,17 @@ impl Queues {
         partition: Partition,
         channels: &mut Channels,
     ) -> Result<Self> {
-        let handles =
-            pass.datapath
-                .start(partition.index, pass.config.rings, channels.instances())?;
-        let incoming = match Incoming::new(pass, partition.pkey) {
-            Ok(incoming) => incoming,
-            Err(error) => {
-                pass.datapath.stop();
-                return Err(error);
-            }
+        let start = || -> Result<_> {
+            let (rings, napi) = (pass.config.rings, channels.instances());
+            let handles = pass.datapath.start(partition.index, rings, napi)?;
+            Ok((handles, Incoming::new(pass, partition.pkey)?))
         };
+        let (handles, incoming) = start().inspect_err(|_| pass.datapath.stop())?;
         channels.restarted(pass);
         Ok(Self {
             incoming,
             handles,
+            has_waiting_packets: false,
             progress: Default::default(),
         })
     }
@@ -63,18 +62,17 @@ impl Queues {
         self.incoming.end_all(pass);
     }
 
-    pub(super) fn reconcile(&mut self, pass: &mut Pass<'_>, channels: &mut Channels) {
-        let mut oversize = pass.datapath.take_oversize();
-        while let Some(skb) = oversize.pop() {
-            let mtu = skb.note();
-            skb.refuse_as_too_big(pass.netdev, mtu);
-        }
-        self.incoming.reconcile(pass, channels);
-        if pass.datapath.retry_stranded() {
-            pass.wake_at(Some(pass.now.after(STRANDED_MS)));
-        }
-        if pass.datapath.reclaim_routes() {
-            pass.wake_at(Some(pass.now.after(RECLAIM_MS)));
+    pub(super) fn service(&mut self, pass: &mut Pass<'_>, channels: &mut Channels) {
+        self.incoming.service(pass, channels);
+        self.has_waiting_packets = self.has_waiting_packets && pass.datapath.send_waiting_packets();
+        pass.wake_at(self.has_waiting_packets.then_some(pass.now.after(RETRY_MS)));
+        if let Some(routes) = pass.datapath.routes() {
+            let mut oversize = routes.take_oversize();
+            while let Some(skb) = oversize.pop() {
+                let mtu = skb.note();
+                skb.refuse_as_too_big(pass.netdev, mtu);
+            }
+            pass.wake_at(routes.reclaim().then_some(pass.now.after(RECLAIM_MS)));
         }
         self.handles.reap();
         if pass.tick {

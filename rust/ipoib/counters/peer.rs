@@ -2,7 +2,7 @@
 
 //! The counters of one peer, which last as long as its route.
 
-use super::Counter;
+use super::names::Counter;
 use kernel::sync::atomic::{Atomic, Relaxed};
 use proto::status::Field;
 
@@ -35,10 +35,14 @@ impl PeerCounters {
         }
     }
 
-    #[inline]
-    pub(crate) fn add_sent(&self, packets: u64, bytes: u64) {
-        self.tx_packets.add(packets, Relaxed);
-        self.tx_bytes.add(bytes, Relaxed);
+    /// Counts packets that were sent, or the cause for which they were dropped.
+    #[inline(always)]
+    pub(crate) fn count(&self, result: Result<(), Counter>, packets: u32, bytes: u32) {
+        if let Err(cause) = result {
+            return self.add_drops(cause, 1);
+        }
+        self.tx_packets.add(u64::from(packets), Relaxed);
+        self.tx_bytes.add(u64::from(bytes), Relaxed);
     }
 
     pub(crate) fn add_received(&self, packets: u64, bytes: u64) {
@@ -47,12 +51,10 @@ impl PeerCounters {
     }
 
     /// Counts nothing for a cause that is not kept for each peer.
-    pub(super) fn add_drops(&self, cause: Counter, packets: u32) {
-        if let Some((_, count)) = DROPS
-            .iter()
-            .zip(&self.drops)
-            .find(|(kept, _)| kept.0 == cause)
-        {
+    #[cold]
+    pub(crate) fn add_drops(&self, cause: Counter, packets: u32) {
+        let place = DROPS.iter().position(|&(kept, _)| kept == cause);
+        if let Some(count) = place.and_then(|place| self.drops.get(place)) {
             count.add(u64::from(packets), Relaxed);
         }
     }

@@ -8,12 +8,12 @@
 //! connection that holds such packets. One that keeps a packet for a whole period *lags*, and its
 //! packets are not charged until it has caught up.
 
-use super::{tag, DataPath};
+use super::tag;
 use kernel::prelude::*;
 use kext::sync::Waker;
 
 /// A socket waits for a connection for at most two of these.
-const PERIOD_MS: u32 = 20;
+pub(super) const PERIOD_MS: u32 = 20;
 
 /// What the timer knows of one connection. Packets are numbered in the order that it takes them.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -68,17 +68,5 @@ impl Watchlist {
         }
         // There is a place for every connection.
         let _ = self.tags.push_within_capacity(tag);
-    }
-}
-
-impl DataPath {
-    /// Ends a period of the timer, and returns the length of the next if there must be one. This is
-    /// no job for the control plane, which may be waiting for the HCA's firmware.
-    pub(crate) fn check_lag(&self) -> Option<u32> {
-        let mut watching = false;
-        for channel in 0..self.channel_count() {
-            watching |= self.channel(channel).connections.lock().check_lag();
-        }
-        watching.then_some(PERIOD_MS)
     }
 }

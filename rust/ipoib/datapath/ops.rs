@@ -1,48 +1,53 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the control plane can ask of the data path. With those in `qps.rs`, it gets no other way in.
+//! The control plane's operations on the queues, their routes and their connections.
 //!
 //! The caller holds the control plane's mutex and may sleep. While the queues are stopped, an
 //! operation on them does nothing.
 
 use super::{
     enhanced::EnhancedSender,
-    rc::TxConnections,
-    routes::Routes,
-    rx::{self, DatagramReceiver, Rx, RxConnection},
+    lids::{LidSet, UnknownSender},
+    rc::{TxConnection, TxConnections},
+    routes::{ConnectionId, ConnectionRoute, Lookup, MissPolicy, NextHop, Routes},
+    rx::{self, DatagramReceiver, LocalAddress, Rx, RxConnection, RxConnectionEvents},
+    shared::Fault,
     tag,
-    tx::Datagrams,
+    tx::{BroadcastParams, Sender, Tx},
     ud::UdSender,
-    BroadcastParams, ConnectionId, ConnectionRoute, DataPath, Fault, Handle, LidSet, LocalAddress,
-    MissPolicy, NextHop, Report, Tx, TxConnection, UnknownSender,
+    DataPath,
 };
 use crate::counters::{Counter, PeerCounters};
-use core::mem::{replace, swap, take};
+use core::{
+    mem::{replace, swap, take},
+    ops::Deref,
+};
 use kernel::{prelude::*, rbtree::RBTreeNode, sync::Arc};
-use net::{ethtool::Rings, napi::Napi, pool::Pool, skb::List};
+use net::{ethtool::Rings, napi::Napi, pool::Pool, tx::Locks};
 use proto::{
     address::{Destination, Gid, Lid},
     text::Mode,
 };
 use rdma::{
-    ah::{Ah, Handles},
+    ah::Handles,
     cq::{Cq, Poller},
     qp::{self, Qp, Srq},
     recv::{Counts, Queue, RecvRing},
-    Pd,
 };
 
-/// What an incoming connection has seen.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct RxConnectionEvents {
-    /// A message has come since the last look.
-    pub(crate) active: bool,
-    /// The packets that have gone to the stack since then, and their bytes.
-    pub(crate) packets: u64,
-    pub(crate) bytes: u64,
-    pub(crate) failed: bool,
-    /// Its [`super::DRAIN_MARKER`] has completed.
-    pub(crate) drained: bool,
+/// A [`DataPath`] and its transmit locks, which together are the whole.
+#[derive(Clone, Copy)]
+pub(crate) struct Handle<'a> {
+    pub(crate) path: &'a DataPath,
+    pub(crate) tx: Locks<'a, Tx>,
+}
+
+impl Deref for Handle<'_> {
+    type Target = DataPath;
+
+    fn deref(&self) -> &DataPath {
+        self.path
+    }
 }
 
 /// Has an interface receive a group's packets, until it is dropped.
@@ -53,11 +58,6 @@ pub(crate) enum Attachment {
 }
 
 impl DataPath {
-    /// The protection domain for the queue pairs of connections.
-    pub(crate) fn pd(&self) -> &Arc<Pd> {
-        &self.pd
-    }
-
     /// Sets the mode, and whether to sample the traffic for adaptive moderation.
     pub(crate) fn configure(&self, mode: Mode, adaptive: bool) {
         // Every queue reads these, so they are written only when they change.
@@ -71,11 +71,6 @@ impl DataPath {
         }
     }
 
-    fn routes<R>(&self, work: impl FnOnce(&Routes) -> R) -> Option<R> {
-        let routes = self.routes.lock().clone()?;
-        Some(work(&routes))
-    }
-
     /// The counters of a peer that has a route. This needs no lock of the control plane.
     pub(crate) fn peer_counters(&self, key: Destination) -> Option<Arc<PeerCounters>> {
         self.routes.lock().as_ref()?.counters(&key)
@@ -83,7 +78,7 @@ impl DataPath {
 
     /// Works on the receive side of a channel under its lock.
     fn rx<R>(&self, channel: usize, work: impl FnOnce(&mut Rx) -> R) -> Option<R> {
-        self.channel(channel).rx.lock().as_deref_mut().map(work)
+        self.rx_lock(channel).lock().as_deref_mut().map(work)
     }
 
     /// Works on what receives datagrams, unless the HCA's driver receives them all.
@@ -99,59 +94,54 @@ impl Handle<'_> {
         let mut guard = self.tx.lock(queue)?;
         let (tx, queue) = guard.get()?;
         let result = work(tx);
-        tx.settle(self.path, queue);
+        tx.resume(self.path, queue);
         Some(result)
     }
 
-    /// How many transmit queues can be given packets. A provider may come to use all that it has.
-    pub(super) fn queue_count(self) -> usize {
-        match self.enhanced {
-            true => self.tx.netdev().max_queues().0,
-            false => self.channel_count(),
+    fn queue_count(self) -> usize {
+        self.backend
+            .tx_queues(self.channel_count(), self.tx.netdev())
+    }
+
+    fn set_broadcast_params(self, params: Option<BroadcastParams>) {
+        for queue in 0..self.queue_count() {
+            self.tx(queue, |tx| tx.broadcast = params);
         }
     }
 
-    pub(super) fn each_tx(self, mut work: impl FnMut(&mut Tx)) {
-        for queue in 0..self.queue_count() {
-            self.tx(queue, &mut work);
-        }
+    /// Sends what waits for the HCA's driver, and returns whether some of it must wait longer.
+    pub(crate) fn send_waiting_packets(self) -> bool {
+        let waits = |queue| {
+            let mut guard = self.tx.lock(queue)?;
+            let (tx, queue) = guard.get()?;
+            tx.resume(self.path, queue);
+            matches!(&tx.sender, Sender::Enhanced(provider) if provider.is_waiting).then_some(())
+        };
+        (0..self.queue_count()).filter_map(waits).count() > 0
     }
 
     /// Starts them in a partition, and returns where their address handles come from. `napi` gives
-    /// each channel's instance, which the caller must then schedule to ask for the first event.
+    /// each channel's instance, which the caller must then schedule to ask for the first event. After
+    /// a failure the caller must [`Self::stop`] them.
     pub(crate) fn start<'n>(
         self,
         pkey_index: u16,
         rings: Rings,
         napi: impl Iterator<Item = &'n Napi>,
     ) -> Result<Arc<Handles>> {
-        let result = self.try_start(pkey_index, rings, napi);
-        if result.is_err() {
-            self.stop();
-        }
-        result
-    }
-
-    fn try_start<'n>(
-        self,
-        pkey_index: u16,
-        rings: Rings,
-        napi: impl Iterator<Item = &'n Napi>,
-    ) -> Result<Arc<Handles>> {
-        let (qps, routes, queues) = (self.qps.lock(), Routes::new()?, self.queue_count());
-        let handles = match self.enhanced {
-            true => Handles::new(&self.pd, 0, queues)?,
-            false => Handles::new(&self.pd, queues, 0)?,
-        };
+        let qps = self.qps.all.lock();
+        let routes = Routes::new(self.control.clone())?;
+        let own_rings = self.backend.rings(self.channel_count());
+        let handles = Handles::new(&self.pd, own_rings)?;
         for one in qps.iter() {
             one.qp.start_datagrams(&self.port.verbs, pkey_index)?;
         }
-        for queue in 0..queues {
-            let datagrams = match qps.get(queue).filter(|_| !self.enhanced) {
-                Some(one) => Datagrams::Verbs(UdSender::new(&one.qp, rings.tx, &handles)?),
-                None => Datagrams::Enhanced(EnhancedSender::new(handles.hold()?)),
+        for queue in 0..self.queue_count() {
+            let sender = match qps.get(queue).filter(|_| queue < own_rings) {
+                Some(one) => Sender::Verbs(UdSender::new(self.path, &one.qp, rings.tx, &handles)?),
+                None => Sender::Enhanced(EnhancedSender::new(Lookup::new(&routes))),
             };
-            let tx = Tx::new(&routes, datagrams)?;
+            let tx = Tx::new(&routes, sender)?;
             self.tx.lock(queue).ok_or(EINVAL)?.replace(Some(tx));
         }
         for (channel, (one, napi)) in qps.iter().zip(napi).enumerate() {
@@ -160,7 +150,7 @@ impl Handle<'_> {
             if channel == 0 {
                 rx.datagrams = Some(DatagramReceiver::new(&qps, &routes)?);
             }
-            *self.channel(channel).rx.lock() = Some(rx);
+            *self.rx_lock(channel).lock() = Some(rx);
         }
         *self.routes.lock() = Some(routes);
         Ok(handles)
@@ -173,20 +163,20 @@ impl Handle<'_> {
             let tx = self.tx.lock(queue).map(|mut guard| guard.replace(None));
             drop(tx);
         }
-        for channel in (0..self.channel_count()).map(|index| self.channel(index)) {
-            let connections = take(&mut *channel.connections.lock());
-            let rx = channel.rx.lock().take();
+        for channel in 0..self.channel_count() {
+            let connections = take(&mut *self.connections(channel).lock());
+            let rx = self.rx_lock(channel).lock().take();
             drop((connections, rx));
         }
         let routes = self.routes.lock().take();
         drop(routes);
-        self.take_faults();
+        self.qps.take_faults(self.path);
     }
 
     /// Makes a channel's next poll look at its completion queues even if no event came. Returns
     /// whether it has any.
-    pub(crate) fn distrust_events(self, channel: usize) -> bool {
-        self.rx(channel, Rx::distrust).is_some()
+    pub(crate) fn expect_completions(self, channel: usize) -> bool {
+        self.rx(channel, Rx::expect_completions).is_some()
     }
 
     /// For a watchdog: how many of a channel's datagrams should be done in time, and how many are.
@@ -196,21 +186,23 @@ impl Handle<'_> {
 
     /// Receives a group's packets. With the broadcast group comes the Q_Key of all datagrams.
     pub(crate) fn attach_group(self, gid: Gid, lid: u16, qkey: Option<u32>) -> Result<Attachment> {
-        qkey.map_or(Ok(()), |qkey| self.set_qkey(qkey))?;
+        qkey.map_or(Ok(()), |qkey| self.qps.set_qkey(qkey))?;
         if let Some(provider) = self.tx.netdev().provider() {
-            return provider
-                .attach(gid.to_bytes(), lid, qkey)
-                .map(Attachment::Enhanced);
+            return Ok(Attachment::Enhanced(provider.attach(
+                gid.to_bytes(),
+                lid,
+                qkey,
+            )?));
         }
-        let qps = self.qps.lock();
-        qp::Attachment::new(&qps.first().ok_or(ENODEV)?.qp, gid.to_bytes(), lid)
-            .map(Attachment::Verbs)
+        let qps = self.qps.all.lock();
+        let first = &qps.first().ok_or(ENODEV)?.qp;
+        qp::Attachment::new(first, gid.to_bytes(), lid).map(Attachment::Verbs)
     }
 
     /// Posts `depth` buffers for datagrams of `mtu` bytes, unless it has been done since the start.
     /// Buffers cannot be taken back from a running queue pair, so ones that are too small are a fault.
     pub(crate) fn fill_datagram_queue(self, mtu: u32, depth: u32) -> Result {
-        let Some(qp) = self.qps.lock().first().map(|one| one.qp.clone()) else {
+        let Some(qp) = self.qps.all.lock().first().map(|one| one.qp.clone()) else {
             return Ok(());
         };
         let fault = match self.receiver(|it| it.ring.as_ref().map(RecvRing::room)) {
@@ -229,13 +221,8 @@ impl Handle<'_> {
             most: depth.try_into()?,
         };
         let layout = self.port.datagram_layout(mtu);
-        let ring = rx::ring(
-            self.path,
-            Queue::PerQp(qp),
-            layout,
-            counts,
-            tag::DATAGRAM_RECEIVE,
-        )?;
+        let queue = Queue::PerQp(qp);
+        let ring = rx::ring(self.path, queue, layout, counts, tag::DATAGRAM_RECEIVE)?;
         // Datagrams may be arriving already, so the poll must know of the ring before it is posted.
         let mut ring = Some(ring);
         let post = |receiver: &mut DatagramReceiver| {
@@ -263,61 +250,37 @@ impl Handle<'_> {
         if let Some(provider) = self.tx.netdev().provider() {
             provider.set_send_mtu(params.mtu as u16);
         }
-        self.routes(|routes| routes.set_lmc(params.lmc));
+        self.routes().inspect(|routes| routes.set_lmc(local.lmc));
         self.receiver(|receiver| receiver.local = Some(local));
-        self.each_tx(|tx| tx.broadcast = Some(params));
-    }
-
-    /// Gives the datagram rings the address handle and the Q_Key of their markers.
-    pub(crate) fn set_loopback(self, loopback: Option<(Arc<Ah>, u32)>) {
-        self.each_tx(|tx| {
-            if let Some(sender) = tx.ud() {
-                sender.ring.set_loopback(loopback.clone());
-            }
-        });
+        self.set_broadcast_params(Some(params));
     }
 
     /// Forgets the broadcast group and every route, and drops the packets that wait for them.
     pub(crate) fn clear_broadcast(self) {
-        self.each_tx(|tx| tx.broadcast = None);
-        self.set_loopback(None);
-        self.routes(|routes| routes.clear(self.path));
+        self.set_broadcast_params(None);
+        let dropped = self.routes().map_or(0, |routes| routes.clear());
+        self.counters.add(Counter::TxLinkDown, dropped);
         self.receiver(|receiver| {
             receiver.local = None;
             receiver.lids.unknown.clear();
         });
     }
-
-    /// Moves the oldest reports to `out`, and returns how many.
-    pub(crate) fn take_reports(self, out: &mut [Option<(Destination, Report)>]) -> usize {
-        self.routes(|routes| routes.take_reports(out)).unwrap_or(0)
-    }
-
-    /// Takes the packets that are too large for their only transport. Each one's note is its MTU.
-    pub(crate) fn take_oversize(self) -> List {
-        self.routes(Routes::take_oversize).unwrap_or_default()
-    }
-
-    /// The same for those that would fit their connection, if it were open.
-    pub(crate) fn take_unconnected(self) -> List {
-        self.routes(Routes::take_unconnected).unwrap_or_default()
-    }
 }
 
 /// Routes. A packet for a new destination makes one, and only the control plane fills or removes it.
 impl Handle<'_> {
-    /// Has each queue send on its released packets at a route.
+    /// Has each queue send on its released packets at a route. Any that are ready there for the same
+    /// destination came later, or they would have taken these.
     fn send_released(self, routes: &Routes, key: &Destination) {
         while let Some(queue) = routes.next_released_queue(key) {
-            if self.tx(queue, |tx| tx.take_released(key, queue)).is_none() {
-                let lost = routes.take_released(key, queue);
-                self.counters.add(Counter::TxLinkDown, lost.len());
+            let released = || routes.take_released(key, queue);
+            if self.tx(queue, |tx| tx.ready.prepend(released())).is_none() {
+                self.counters.add(Counter::TxLinkDown, released().len());
             }
         }
     }
 
-    /// Updates a route, if it exists, and sends on the packets that are parked there. Without
-    /// `next_hop` it keeps its own. `connection` is for a peer.
+    /// Does [`Routes::update`], and sends on the packets that were parked.
     pub(crate) fn set_route(
         self,
         key: Destination,
@@ -325,36 +288,19 @@ impl Handle<'_> {
         miss: MissPolicy,
         connection: Option<ConnectionRoute>,
     ) {
-        self.routes(|routes| {
+        if let Some(routes) = self.routes() {
             routes.update(&key, next_hop, miss, connection);
-            self.send_released(routes, &key);
-        });
+            self.send_released(&routes, &key);
+        }
     }
 
-    /// Drops a route and its packets.
-    pub(crate) fn remove_route(self, key: Destination) {
-        self.routes(|routes| routes.remove(self.path, &key));
-    }
-
-    /// Returns whether a route has had a packet since the last call. If not, `remove` removes it.
-    pub(crate) fn age_route(self, key: Destination, remove: bool) -> bool {
-        self.routes(|routes| routes.age(self.path, &key, remove))
-            .unwrap_or(false)
-    }
-
-    /// Frees the removed routes that no transmit can still see, and returns whether others are left.
-    pub(crate) fn reclaim_routes(self) -> bool {
-        self.routes(Routes::reclaim).unwrap_or(false)
-    }
-
-    /// How many packets are parked at a route.
-    pub(crate) fn parked(self, key: Destination) -> u32 {
-        self.routes(|routes| routes.parked(&key)).unwrap_or(0)
-    }
-
-    /// Makes a [`Report::Moved`] if the route to `key` leads to another port than `lid`.
-    pub(crate) fn check_route(self, key: Destination, lid: Lid) {
-        self.routes(|routes| routes.heard(self.path, key, lid));
+    /// Drops a route and its packets, or with `if_unused` only one that has had no packet since the
+    /// last sweep. Returns whether it did.
+    pub(crate) fn remove_route(self, key: Destination, if_unused: bool) -> bool {
+        let dropped = self.routes().and_then(|it| it.remove(&key, if_unused));
+        self.counters
+            .add(Counter::TxUnresolved, dropped.unwrap_or(0));
+        dropped.is_some()
     }
 }
 
@@ -396,19 +342,20 @@ impl Handle<'_> {
         let connections = TxConnections::new(sends, self.lag_timer.clone())?;
         if self.rx(channel, |_| ()).is_none() {
             let rx = Rx::new(self.path)?;
-            *self.channel(channel).rx.lock() = Some(rx);
+            *self.rx_lock(channel).lock() = Some(rx);
         }
-        let none = replace(&mut *self.channel(channel).connections.lock(), connections);
+        let none = replace(&mut *self.connections(channel).lock(), connections);
         drop(none);
         self.rx(channel, |rx| rx.connected_poller = Some(poller));
         Ok(())
     }
 
     /// A place on a channel for the next [`TxConnection`].
-    pub(crate) fn free_connection_id(self, channel: usize) -> Option<ConnectionId> {
+    pub(crate) fn free_connection_id(self, channel: usize, mtu: u16) -> Option<ConnectionId> {
         Some(ConnectionId {
             channel: channel.try_into().ok()?,
-            tag: self.channel(channel).connections.lock().free_tag()?,
+            tag: self.connections(channel).lock().free_tag()?,
+            mtu,
         })
     }
 
@@ -420,7 +367,7 @@ impl Handle<'_> {
         mut connection: KBox<TxConnection>,
     ) {
         connection.peer = self.peer_counters(key);
-        let connections = &self.channel(id.channel.into()).connections;
+        let connections = self.connections(id.channel.into());
         // If the queues are stopped, this is dropped outside the lock.
         let refused = connections.lock().replace(id.tag, Some(connection));
         drop(refused);
@@ -437,20 +384,18 @@ impl Handle<'_> {
         let mut removed = None;
         let close = || {
             let remove = |id: ConnectionId| {
-                let mut connections = self.channel(id.channel.into()).connections.lock();
-                connections.replace(id.tag, None)
+                self.connections(id.channel.into())
+                    .lock()
+                    .replace(id.tag, None)
             };
             removed = id.and_then(remove);
-            removed
-                .as_mut()
-                .map(|it| take(&mut it.backlog))
-                .unwrap_or_default()
+            let backlog = removed.as_mut().map(|it| take(&mut it.backlog));
+            backlog.unwrap_or_default()
         };
-        self.routes(|routes| {
-            let lost = routes.disconnect(&key, instead, close);
-            self.counters.add(Counter::TxLinkDown, lost.len());
-            self.send_released(routes, &key);
-        });
+        let routes = self.routes()?;
+        let dropped = routes.disconnect(&key, instead, close);
+        self.counters.add(Counter::TxLinkDown, dropped);
+        self.send_released(&routes, &key);
         if let Some(removed) = &removed {
             let (peer, unsent) = (removed.peer.as_deref(), removed.ring.awaited());
             self.counters.add_drops(peer, Counter::TxFailed, unsent);
@@ -460,7 +405,7 @@ impl Handle<'_> {
 
     /// As [`Self::datagram_progress`], or nothing if the connection has failed.
     pub(crate) fn tx_connection_progress(self, id: ConnectionId) -> Option<(u64, u64)> {
-        let mut connections = self.channel(id.channel.into()).connections.lock();
+        let mut connections = self.connections(id.channel.into()).lock();
         let connection = connections.get(id.tag)?;
         (!connection.is_dead()).then(|| connection.ring.inspect())
     }

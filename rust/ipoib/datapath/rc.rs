@@ -7,8 +7,8 @@
 
 use super::{
     lag::{Watch, Watchlist},
-    segment::Packet,
-    tag, DataPath,
+    packet::Packet,
+    tag,
 };
 use crate::counters::{Counter, Counters, PeerCounters, Traffic};
 use kernel::{prelude::*, sync::Arc};
@@ -32,14 +32,6 @@ const BACKLOG_PACKETS: u32 = 1024;
 /// More than a TCP socket keeps below itself, so that one stream is slowed and never dropped.
 const BACKLOG_BYTES: u32 = 4 << 20;
 
-/// Where an outgoing connection is.
-#[derive(Clone, Copy)]
-pub(crate) struct ConnectionId {
-    pub(crate) channel: u8,
-    /// Its place among the channel's, which its completions carry.
-    pub(crate) tag: u16,
-}
-
 /// How many more requests the connections' completion queue has room for.
 #[derive(Clone, Copy, Default)]
 struct Credit {
@@ -58,8 +50,6 @@ impl Credit {
 #[repr(align(64))]
 pub(crate) struct TxConnection {
     pub(super) ring: SendRing<Skb>,
-    /// The largest payload that the peer can receive.
-    pub(super) mtu: u32,
     /// A send failed, which ends a connection.
     failed: bool,
     bytes_in_flight: u32,
@@ -73,10 +63,9 @@ pub(crate) struct TxConnection {
 }
 
 impl TxConnection {
-    pub(crate) fn new(qp: &Arc<Qp>, depth: u32, tag: u16, mtu: u32) -> Result<KBox<Self>> {
+    pub(crate) fn new(qp: &Arc<Qp>, depth: u32, tag: u16) -> Result<KBox<Self>> {
         let this = Self {
             ring: SendRing::new(qp, depth, tag, None)?,
-            mtu,
             failed: false,
             bytes_in_flight: 0,
             backlog: List::default(),
@@ -167,7 +156,7 @@ pub(super) struct TxConnections {
 }
 
 impl TxConnections {
-    /// Room for connections that have at most `credit` requests in flight among them.
+    /// DeviceSize for connections that have at most `credit` requests in flight among them.
     pub(super) fn new(credit: u32, lag_timer: Waker) -> Result<Self> {
         Ok(Self {
             slots: kext::filled(tag::MAX_CONNECTIONS.into(), || None)?,
@@ -207,11 +196,9 @@ impl TxConnections {
     /// Ends a period of the lag timer. Returns whether it must run again.
     pub(super) fn check_lag(&mut self) -> bool {
         self.watchlist.tags.retain(|tag| {
-            let connection = self
-                .slots
-                .get_mut(usize::from(*tag))
-                .and_then(Option::as_deref_mut);
-            connection.is_some_and(TxConnection::check_lag)
+            let slot = self.slots.get_mut(usize::from(*tag));
+            slot.and_then(Option::as_deref_mut)
+                .is_some_and(TxConnection::check_lag)
         });
         !self.watchlist.tags.is_empty()
     }
@@ -222,11 +209,8 @@ impl TxConnections {
             self.post();
             self.pending = Some(tag);
         }
-        Some((
-            self.slots.get_mut(usize::from(tag))?.as_deref_mut()?,
-            &mut self.credit,
-            &mut self.watchlist,
-        ))
+        let connection = self.slots.get_mut(usize::from(tag))?.as_deref_mut()?;
+        Some((connection, &mut self.credit, &mut self.watchlist))
     }
 
     #[inline(always)]
@@ -272,13 +256,11 @@ impl TxConnections {
         let Some((connection, credit, _)) = self.select(completion.tag()) else {
             return;
         };
-        let (before, failed) = (
-            connection.ring.in_flight(),
-            completion.status() != Status::Success,
-        );
-        let ours = connection.ring.complete(completion, |skb, plan, sent| {
+        let before = connection.ring.in_flight();
+        let failed = completion.status() != Status::Success;
+        let ours = connection.ring.complete(completion, |skb, plan| {
             connection.bytes_in_flight -= plan.bytes;
-            let Some(skb) = skb.filter(|_| sent) else {
+            let Some(skb) = skb else {
                 let peer = connection.peer.as_deref();
                 return counters.add_drops(peer, Counter::TxFailed, plan.packets);
             };
@@ -301,10 +283,10 @@ impl TxConnections {
 
     /// Posts what waits, and wakes the control plane if a connection has died.
     #[inline(always)]
-    pub(super) fn flush(&mut self, path: &DataPath) {
+    pub(super) fn flush(&mut self, control: &Waker) {
         self.post();
         if core::mem::take(&mut self.connection_failed) {
-            path.control.wake();
+            control.wake();
         }
     }
 }

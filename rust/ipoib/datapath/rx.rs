@@ -5,18 +5,23 @@
 mod batch;
 mod merge;
 
+pub(crate) use batch::LocalAddress;
+
+pub(super) use batch::DatagramReceiver;
+
 use super::{
-    lids::Lids, ops::RxConnectionEvents, qps::DatagramQp, routes::Routes, tag, DataPath, Fault,
-    Handle,
+    shared::{Fault, Shared},
+    tag,
+    tx::Tx,
 };
 use batch::Batch;
-use kernel::{prelude::*, rbtree::RBTree, sync::Arc};
+use kernel::{prelude::*, rbtree::RBTree};
 use merge::Merger;
 use net::{
     napi::Poll,
     pool::{CopyPool, Pool},
+    tx::Locks,
 };
-use proto::{address::Gid, link::Endpoint};
 use rdma::{
     cq::{Completion, Poller, QpId, Status},
     recv::{Counts, Layout, Queue, RecvRing},
@@ -34,7 +39,7 @@ pub(super) const FEWEST_DATAGRAMS: u16 = 16;
 
 /// A ring with a page pool of its own, whose buffers are not posted yet.
 pub(super) fn ring(
-    path: &DataPath,
+    path: &Shared,
     queue: Queue,
     layout: Layout,
     counts: Counts,
@@ -45,13 +50,17 @@ pub(super) fn ring(
     RecvRing::new(queue, pool, layout, counts, tag)
 }
 
-/// Who we are on the fabric.
-#[derive(Clone, Copy)]
-pub(crate) struct LocalAddress {
-    pub(crate) endpoint: Endpoint,
-    pub(crate) broadcast: Gid,
-    /// The largest payload of a datagram that a peer may send.
-    pub(crate) mtu: u32,
+/// What an incoming connection has seen.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RxConnectionEvents {
+    /// A message has come since the last look.
+    pub(crate) active: bool,
+    /// The packets that have gone to the stack since then, and their bytes.
+    pub(crate) packets: u64,
+    pub(crate) bytes: u64,
+    pub(crate) failed: bool,
+    /// Its [`super::tag::MARKER`] has completed.
+    pub(crate) drained: bool,
 }
 
 /// The receiving end of a connection, and what the control plane has yet to hear of it.
@@ -66,34 +75,6 @@ pub(super) struct Connected {
     pub(super) connections: RBTree<QpId, RxConnection>,
     pub(super) shared: Option<RecvRing<Pool>>,
     mtu: u32,
-}
-
-/// The receive side of the first datagram queue pair.
-pub(super) struct DatagramReceiver {
-    pub(super) local: Option<LocalAddress>,
-    pub(super) lids: Lids,
-    /// There once the broadcast group has said how large its buffers must be.
-    pub(super) ring: Option<RecvRing<Pool>>,
-    /// The numbers of all our datagram queue pairs.
-    own_qpns: KVec<u32>,
-    routes: Arc<Routes>,
-}
-
-impl DatagramReceiver {
-    /// One that has no buffers yet.
-    pub(super) fn new(qps: &[DatagramQp], routes: &Arc<Routes>) -> Result<Self> {
-        let mut own_qpns = KVec::with_capacity(qps.len(), GFP_KERNEL)?;
-        for one in qps {
-            own_qpns.push(one.qp.number(), GFP_KERNEL)?;
-        }
-        Ok(Self {
-            local: None,
-            lids: Lids::new()?,
-            ring: None,
-            own_qpns,
-            routes: routes.clone(),
-        })
-    }
 }
 
 #[repr(align(64))]
@@ -112,7 +93,7 @@ pub(super) struct Rx {
 
 impl Rx {
     /// One that has nothing to poll yet.
-    pub(super) fn new(path: &DataPath) -> Result<KBox<Self>> {
+    pub(super) fn new(path: &Shared) -> Result<KBox<Self>> {
         let this = Self {
             polls: 0,
             datagrams: None,
@@ -130,12 +111,12 @@ impl Rx {
     }
 
     #[inline]
-    pub(super) fn poll(&mut self, path: Handle<'_>, poll: &mut Poll<'_>) -> u32 {
+    pub(super) fn poll(&mut self, path: &Shared, tx: Locks<'_, Tx>, poll: &mut Poll<'_>) -> u32 {
         if poll.is_busy() {
-            self.distrust();
+            self.expect_completions();
         }
         let budget = poll.budget();
-        let mut batch = Batch::new(path, poll, &mut self.copies, &mut self.merger);
+        let mut batch = Batch::new(path, tx, poll, &mut self.copies, &mut self.merger);
         let mut more = true;
         for _ in 0..ROUNDS {
             if !more || batch.work >= budget {
@@ -183,12 +164,8 @@ impl Rx {
     }
 
     fn pollers(&mut self) -> impl Iterator<Item = &mut Poller> {
-        [
-            self.connected_poller.as_mut(),
-            self.datagram_poller.as_mut(),
-        ]
-        .into_iter()
-        .flatten()
+        let connected = self.connected_poller.iter_mut();
+        Iterator::chain(connected, &mut self.datagram_poller)
     }
 
     /// Asks for the next completion events. Returns whether to poll again regardless.
@@ -199,8 +176,8 @@ impl Rx {
     }
 
     /// Makes the next poll look at the completion queues even if no event came.
-    pub(super) fn distrust(&mut self) {
-        self.pollers().for_each(Poller::distrust);
+    pub(super) fn expect_completions(&mut self) {
+        self.pollers().for_each(Poller::expect_completions);
     }
 }
 

@@ -5,7 +5,7 @@
 //! A peer has one connection, on one channel. All packets that it could carry take that channel's
 //! queue, so no two queues meet at a connection's lock. The stack spreads other datagrams by flow.
 
-use super::DataPath;
+use super::{backend::Backend, shared::Shared};
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
@@ -20,7 +20,7 @@ use proto::{
 
 /// Deals the channels out to peers in turn. A peer keeps its turn for good, since packets that wait
 /// in one queue would be overtaken if it moved to another.
-pub(super) struct Steering {
+pub(crate) struct Steering {
     /// The turn of each slot's peers, from 1, or zero until one of them has been seen.
     turns: KVVec<Atomic<u32>>,
     dealt: Atomic<u32>,
@@ -47,38 +47,27 @@ impl Steering {
             turn => turn,
         }
     }
-}
 
-impl DataPath {
     /// The channel of the connection to a peer.
     #[inline]
-    pub(crate) fn channel_of(&self, peer: &Destination) -> usize {
-        let turn = self.steering.turn(peer).wrapping_sub(1) as usize;
-        turn.checked_rem(self.channel_count()).unwrap_or(0)
+    pub(crate) fn channel_of(&self, path: &Shared, peer: &Destination) -> usize {
+        let turn = self.turn(peer).wrapping_sub(1) as usize;
+        turn.checked_rem(path.channel_count()).unwrap_or(0)
     }
 
     /// The queue of a packet, unless any will do.
     #[inline]
-    pub(crate) fn select_queue(&self, skb: &Skb) -> Option<usize> {
-        if self.enhanced && !self.is_connected_mode() {
-            return None;
-        }
-        self.queue_by_header(skb)
-    }
-
-    #[inline(never)]
-    fn queue_by_header(&self, skb: &Skb) -> Option<usize> {
+    pub(crate) fn select_queue(&self, path: &Shared, skb: &Skb) -> Option<usize> {
         let (header, payload) = skb.head().split_first_chunk()?;
         let header = LinkHeader::parse(header);
-        if self.is_connected_mode() && header.suits_connection() {
-            return Some(self.channel_of(&header.to.destination));
+        if path.is_connected_mode() && header.suits_connection() {
+            return Some(self.channel_of(path, &header.to.destination));
         }
         // Only the first queue pair has the number in our address. An HCA that blocks loopback does
         // so for the sender alone, and some peers learn our address from a packet's source.
-        let needs_own_number = || {
-            header.to.destination.gid.is_multicast()
-                || frame::announced_sender(header.protocol, payload).is_some()
-        };
-        (!self.enhanced && needs_own_number()).then_some(0)
+        let needs_first_qp = path.backend == Backend::Verbs
+            && (header.to.destination.gid.is_multicast()
+                || frame::announced_sender(header.protocol, payload).is_some());
+        needs_first_qp.then_some(0)
     }
 }

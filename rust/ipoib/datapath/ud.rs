@@ -2,15 +2,20 @@
 
 //! Sending datagrams on plain verbs: a queue's ring, and its account with byte queue limits.
 
-use super::{segment::Packet, tag, tx::Outcome, DataPath, Fault};
+use super::{
+    packet::Packet,
+    shared::{Fault, Shared},
+    tag,
+};
 use crate::counters::Counter;
 use kernel::{prelude::*, sync::Arc};
-use net::{napi::Poll, skb::Skb, tx::Queue};
+use kext::rcu::Reading;
+use net::{skb::Skb, tx::Queue};
 use rdma::{
     ah::Handles,
     cq::{Completion, Status},
     qp::Qp,
-    send::{Recipient, SendRing},
+    send::{Plan, Recipient, SendRing},
 };
 
 /// Completed sends that have not been added to the counters.
@@ -21,6 +26,20 @@ struct CompletedSends {
     /// Sent or failed, for byte queue limits.
     bql_packets: u32,
     bql_bytes: u32,
+}
+
+impl CompletedSends {
+    #[inline(always)]
+    fn add(&mut self, path: &Shared, rcu: &Reading, skb: Option<Skb>, plan: Plan) {
+        self.bql_packets += 1;
+        self.bql_bytes = self.bql_bytes.wrapping_add(plan.bytes);
+        let Some(skb) = skb else {
+            return path.counters.add(Counter::TxFailed, plan.packets);
+        };
+        self.packets += plan.packets;
+        self.bytes = self.bytes.wrapping_add(plan.bytes);
+        skb.consume(rcu);
+    }
 }
 
 #[repr(align(64))]
@@ -34,28 +53,36 @@ pub(super) struct UdSender {
 }
 
 impl UdSender {
-    pub(super) fn new(qp: &Arc<Qp>, depth: u32, handles: &Arc<Handles>) -> Result<KBox<Self>> {
-        let this = Self {
+    pub(super) fn new(
+        path: &Shared,
+        qp: &Arc<Qp>,
+        depth: u32,
+        handles: &Arc<Handles>,
+    ) -> Result<KBox<Self>> {
+        let mut this = Self {
             ring: SendRing::new(qp, depth, tag::DATAGRAM_SEND, Some(handles))?,
             unposted: None,
             completed: CompletedSends::default(),
             stopped: false,
         };
+        if path.port.is_omni_path {
+            this.ring.expect_any_order()?;
+        }
         Ok(KBox::new(this, GFP_KERNEL)?)
     }
 
-    /// Queues a packet, if the ring has room.
+    /// Queues a packet, or returns it if the ring has no room.
     #[inline(always)]
     pub(super) fn send(
         &mut self,
-        path: &DataPath,
+        path: &Shared,
         queue: &Queue,
         packet: Packet,
         to: Recipient<'_>,
-    ) -> Result<Outcome, Counter> {
+    ) -> Result<Option<Skb>, Counter> {
         let (limits, dev) = (&path.port.limits, queue.netdev());
-        if packet.requests(Some(limits)) > self.ring.room_for(to.ah) {
-            return Ok(Outcome::NoRoom(packet.skb));
+        if packet.requests(Some(limits)) > self.ring.room() {
+            return Ok(Some(packet.skb));
         }
         // Even a packet that the ring then drops may have broken it, which the flush reports.
         let unposted = self.unposted.get_or_insert(0);
@@ -65,20 +92,23 @@ impl UdSender {
         } else {
             *unposted += packet.queue(&mut self.ring, Some((to, limits)), dev)?.bytes;
         }
-        Ok(Outcome::Taken)
+        Ok(None)
     }
 
     /// Posts what has been queued, and stops or wakes the queue. `waiting` says that packets wait
     /// for room.
     #[inline(always)]
-    pub(super) fn flush(&mut self, path: &DataPath, queue: &Queue, waiting: bool) {
+    pub(super) fn flush(&mut self, path: &Shared, queue: &Queue, waiting: bool) {
         if let Some(bytes) = self.unposted.take() {
             if bytes > 0 {
                 queue.sent(bytes);
             }
             self.ring.flush();
-            path.counters
-                .add(Counter::TxFailed, self.ring.take_refused_copies());
+            if self.ring.has_refusals() {
+                let done = |skb, plan| self.completed.add(path, queue.reading(), skb, plan);
+                self.ring.retire_in_order(done);
+                self.account(path, queue);
+            }
             if self.ring.is_broken() {
                 path.post(Fault::PostRefused);
             }
@@ -95,30 +125,16 @@ impl UdSender {
 
     /// Frees what a completion covers. [`Self::account`] must follow a batch of these.
     #[inline]
-    pub(super) fn complete(
-        &mut self,
-        path: &DataPath,
-        poll: &mut Poll<'_>,
-        completion: Completion<'_>,
-    ) {
-        let (completed, failed) = (&mut self.completed, completion.status() != Status::Success);
-        let ours = self.ring.complete(completion, |skb, plan, sent| {
-            completed.bql_packets += 1;
-            completed.bql_bytes = completed.bql_bytes.wrapping_add(plan.bytes);
-            let Some(skb) = skb.filter(|_| sent) else {
-                return path.counters.add(Counter::TxFailed, plan.packets);
-            };
-            completed.packets += plan.packets;
-            completed.bytes = completed.bytes.wrapping_add(plan.bytes);
-            skb.consume(poll.reading());
-        });
-        if ours && failed {
+    pub(super) fn complete(&mut self, path: &Shared, rcu: &Reading, completion: Completion<'_>) {
+        let failed = completion.status() != Status::Success;
+        let done = |skb, plan| self.completed.add(path, rcu, skb, plan);
+        if self.ring.complete(completion, done) && failed {
             path.post(Fault::SendFailed);
         }
     }
 
     #[inline]
-    pub(super) fn account(&mut self, path: &DataPath, queue: &Queue) {
+    pub(super) fn account(&mut self, path: &Shared, queue: &Queue) {
         let completed = core::mem::take(&mut self.completed);
         let traffic = &path.counters.channel(queue.index()).as_datagrams;
         traffic.add(completed.packets, completed.bytes);

@@ -2,7 +2,7 @@
 
 //! The files `<name>_mcg` and `<name>_path` in debugfs.
 
-use super::{control_of, Interface, Registry};
+use super::{control_of, DebugfsFiles, Interface, Registry};
 use crate::control;
 use core::fmt::Write;
 use kernel::{
@@ -12,13 +12,7 @@ use kernel::{
     rbtree::RBTreeNode,
     str::Formatter,
 };
-use net::{Device, Name, Ref, Rtnl};
-
-/// An interface's files. They hold the device, so they go before it does.
-pub(super) struct Files {
-    name: Name,
-    _files: [Pin<KBox<File<Ref<Interface>>>>; 2],
-}
+use net::{Device, Ref, Rtnl};
 
 fn file<F>(
     dir: &Dir,
@@ -39,7 +33,7 @@ where
     KBox::pin_init(dir.read_callback_file(name, dev.hold(), show), GFP_KERNEL)
 }
 
-impl Files {
+impl DebugfsFiles {
     fn new(dir: &Dir, dev: &Device<Interface>) -> Result<Self> {
         Ok(Self {
             name: dev.netdev().name(),
@@ -86,7 +80,7 @@ impl Registry {
         let name = dev.netdev().name();
         if self.debugfs_names.lock().get(&name).is_none() {
             let node = RBTreeNode::new(name, (), GFP_KERNEL)?;
-            *dev.debugfs.lock() = Some(Files::new(&self.debugfs, dev)?);
+            *dev.debugfs.lock() = Some(DebugfsFiles::new(&self.debugfs, dev)?);
             self.debugfs_names.lock().insert(node);
         }
         Ok(())

@@ -2,41 +2,16 @@
 
 //! Which interfaces exist: those of each port, and the ports of the module.
 
-use super::Interface;
+use super::{Interface, Member, PortInterfaces, Registry};
 use crate::{control::Changes, port::Port};
-use kernel::{
-    debugfs::Dir,
-    new_mutex,
-    prelude::*,
-    rbtree::RBTree,
-    sync::{Arc, Mutex},
-};
-use kext::{
-    sync::Waker,
-    work::{Queue, Worker},
-};
-use net::{upper::AnyDevice, Device, FamilyRef, Name, Ref, Rtnl};
+use kernel::{debugfs::Dir, new_mutex, prelude::*, rbtree::RBTree, sync::Arc};
+use kext::{sync::Waker, work::Queue};
+use net::{upper::AnyDevice, Device, FamilyRef, Ref, Rtnl};
 use proto::address::{Gid, PKey};
 use rdma::client::Query;
 
 /// The most interfaces on one port.
 const MAX_MEMBERS: usize = 4096;
-
-/// What all interfaces share.
-#[pin_data]
-pub(crate) struct Registry {
-    /// Changed under RTNL.
-    #[pin]
-    ports: Mutex<KVec<Arc<PortInterfaces>>>,
-    /// Runs the control planes. File systems write back over these links.
-    pub(super) queue: Arc<Queue>,
-    pub(crate) rtnl_work: Waker,
-    pub(super) debugfs: Dir,
-    /// The names that have files there. Changed under RTNL.
-    #[pin]
-    pub(super) debugfs_names: Mutex<RBTree<Name, ()>>,
-    pub(crate) family: FamilyRef<Interface>,
-}
 
 impl Registry {
     pub(crate) fn new(
@@ -70,22 +45,6 @@ impl Registry {
     }
 }
 
-/// A registered interface, and the workers that run its control plane and its lag timer.
-pub(super) struct Member {
-    pub(super) _workers: [Worker; 2],
-    pub(super) dev: Ref<Interface>,
-}
-
-/// The interfaces of one port.
-#[pin_data]
-pub(crate) struct PortInterfaces {
-    pub(crate) port: Arc<Port>,
-    /// The parent, then its children. Changed under RTNL.
-    #[pin]
-    members: Mutex<KVec<Member>>,
-    pub(crate) registry: Arc<Registry>,
-}
-
 impl PortInterfaces {
     pub(crate) fn new(registry: &Arc<Registry>, port: Port) -> Result<Arc<Self>> {
         let port = Arc::new(port, GFP_KERNEL)?;
@@ -104,10 +63,8 @@ impl PortInterfaces {
 
     /// Takes it out of its registry, if it is there, and deletes its interfaces.
     pub(crate) fn unregister(self: &Arc<Self>, rtnl: &mut Rtnl) {
-        self.registry
-            .ports
-            .lock()
-            .retain(|port| !Arc::ptr_eq(port, self));
+        let ports = &self.registry.ports;
+        ports.lock().retain(|port| !Arc::ptr_eq(port, self));
         let members = core::mem::take(&mut *self.members.lock());
         Device::unregister(rtnl, members.iter().rev().map(|member| &*member.dev));
     }
@@ -135,9 +92,8 @@ impl PortInterfaces {
     /// Ends an interface's workers and lets go of its device.
     pub(super) fn remove(&self, _: &Rtnl, interface: &Interface) {
         let mut members = self.members.lock();
-        let place = members
-            .iter()
-            .position(|member| core::ptr::eq(&**member.dev, interface));
+        let is_it = |member: &Member| core::ptr::eq(&**member.dev, interface);
+        let place = members.iter().position(is_it);
         let member = place.and_then(|place| members.remove(place).ok());
         drop(members);
         drop(member);
@@ -146,16 +102,14 @@ impl PortInterfaces {
     /// Its interfaces, children first. The caller must not add or delete one meanwhile.
     pub(crate) fn interfaces(self: Arc<Self>, _: &Rtnl) -> impl Iterator<Item = Ref<Interface>> {
         let count = self.members.lock().len();
-        (0..count)
-            .rev()
-            .filter_map(move |index| Some(self.members.lock().get(index)?.dev.hold()))
+        let hold = move |index: usize| Some(self.members.lock().get(index)?.dev.hold());
+        (0..count).rev().filter_map(hold)
     }
 
     /// Its children.
     pub(crate) fn children(self: &Arc<Self>, rtnl: &Rtnl) -> impl Iterator<Item = Ref<Interface>> {
-        self.clone()
-            .interfaces(rtnl)
-            .filter(|dev| dev.parent().is_some())
+        let all = self.clone().interfaces(rtnl);
+        all.filter(|dev| dev.parent().is_some())
     }
 
     /// The interface in the request's partition with its GID, or of several the one with its
@@ -164,10 +118,8 @@ impl PortInterfaces {
         let members = self.members.lock();
         let mut candidates = members.iter().map(|member| &member.dev).filter(|dev| {
             let identity = dev.state.shown().identity;
-            identity.pkey == PKey::new(query.pkey)
-                && query
-                    .gid
-                    .is_none_or(|gid| Gid::from_bytes(gid) == identity.gid)
+            let gid = query.gid.map_or(identity.gid, Gid::from_bytes);
+            (identity.pkey, identity.gid) == (PKey::new(query.pkey), gid)
         });
         if candidates.clone().count() == 1 {
             return candidates.next().map(|dev| dev.link_master());

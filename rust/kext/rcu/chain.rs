@@ -49,7 +49,7 @@ impl<T> Chain<T> {
     /// The caller is the only writer, and `node` satisfies the invariant.
     unsafe fn set_first(&self, node: *mut Node<T>) {
         // SAFETY: `&self` keeps the cell, and by this function's contract nobody else writes it.
-        unsafe { super::publish(self.0.get().cast(), node.cast()) }
+        unsafe { super::pointer::publish(self.0.get().cast(), node.cast()) }
     }
 
     /// The first element that `wanted` accepts.

@@ -7,11 +7,13 @@ mod chain;
 
 use chain::{Chain, Node};
 use proptest::prelude::*;
-use std::{ffi::c_void, ptr::NonNull};
+use std::ptr::NonNull;
 
-/// These tests have one thread, so a plain write will do.
-unsafe fn publish(link: *mut *mut c_void, node: *mut c_void) {
-    unsafe { link.write(node) }
+mod pointer {
+    /// These tests have one thread, so a plain write will do.
+    pub unsafe fn publish(link: *mut *mut (), node: *mut ()) {
+        unsafe { link.write(node) }
+    }
 }
 
 /// A list of keys and numbers whose nodes are never freed, as if no grace period ever ended.

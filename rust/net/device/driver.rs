@@ -1,17 +1,25 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a driver implements.
+//! What a driver implements, and the device that its methods are given.
 
-use super::Device;
 use crate::{
     napi::{Finished, Poll},
-    netdev::Statistics,
+    netdev::{Netdev, Statistics},
     rtnl::Rtnl,
     skb::Skb,
     tx::Queue,
 };
+use core::marker::PhantomData;
 use kernel::{error::VTABLE_DEFAULT_ERROR, prelude::*};
 use kext::netdev::VfRequest;
+
+/// A network device of driver `T`, to whose data it dereferences.
+///
+/// # Invariants
+///
+/// It was registered by [`crate::UnregisteredDevice::register`], and its destructor has not run.
+#[repr(transparent)]
+pub struct Device<T: Driver>(pub(super) Netdev, PhantomData<T>);
 
 /// What all devices of a driver have in common.
 pub struct Profile {
@@ -76,15 +84,8 @@ pub trait Driver: Send + Sync + Sized + 'static {
         None
     }
 
-    /// Sends or drops a packet. If `more`, another follows at once unless the queue stops. If the
-    /// queue has stopped, it may return the packet, which the stack then offers again.
-    fn transmit(
-        &self,
-        tx: Option<&mut Self::Tx>,
-        queue: &Queue,
-        skb: Skb,
-        more: bool,
-    ) -> Option<Skb>;
+    /// Takes a packet. If `more`, another follows at once unless the queue stops.
+    fn transmit(&self, tx: Option<&mut Self::Tx>, queue: &Queue, skb: Skb, more: bool);
 
     /// A queue has been stopped for too long. Runs in a timer.
     fn transmit_timed_out(&self);

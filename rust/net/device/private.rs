@@ -2,7 +2,7 @@
 
 //! What this crate keeps for each device, and for all the devices of a driver.
 
-use super::Driver;
+use super::driver::Driver;
 use crate::{enhanced::Saved, napi::Instance, tx::Slot};
 use core::{
     cell::{Cell, UnsafeCell},

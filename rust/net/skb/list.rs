@@ -53,33 +53,39 @@ impl List {
         let skb = skb.into_raw();
         // SAFETY: The `Skb` owned the packet, and now we do.
         unsafe { *next(skb) = null_mut() };
-        if self.is_empty() {
-            self.first = skb;
-        } else {
-            // SAFETY: By the invariant, `last` is a packet that we own.
-            unsafe { *next(self.last) = skb };
-        }
-        self.last = skb;
-        self.len += 1;
+        let (first, last) = (skb, skb);
+        self.append(Self {
+            first,
+            last,
+            len: 1,
+        });
     }
 
     /// Puts a packet back at the front.
     pub fn push_front(&mut self, skb: Skb) {
-        let skb = skb.into_raw();
-        // SAFETY: The `Skb` owned the packet, and now we do.
-        unsafe { *next(skb) = self.first };
-        if self.is_empty() {
-            self.last = skb;
-        }
-        self.first = skb;
-        self.len += 1;
+        let mut one = Self::default();
+        one.push(skb);
+        self.prepend(one);
     }
 
     /// Adds all of `other` at the back.
     pub fn append(&mut self, mut other: Self) {
-        while let Some(skb) = other.pop() {
-            self.push(skb);
+        if self.is_empty() {
+            self.first = other.first;
+        } else {
+            // SAFETY: By the invariant, `last` is a packet that we own.
+            unsafe { *next(self.last) = other.first };
         }
+        if !other.is_empty() {
+            self.last = other.last;
+        }
+        self.len += core::mem::take(&mut other.len);
+    }
+
+    /// Adds all of `other` at the front.
+    pub fn prepend(&mut self, other: Self) {
+        let later = core::mem::replace(self, other);
+        self.append(later);
     }
 
     /// Takes out the packets that `wanted` accepts. Both lists keep their order.

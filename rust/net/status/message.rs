@@ -2,15 +2,29 @@
 
 //! Writing a message of the status family, for a dump or for its listeners.
 
-use super::{FAMILY, MARK};
 use crate::netdev::Netdev;
 use core::{fmt, fmt::Write};
 use kernel::{
     error::to_result,
     prelude::*,
     str::Formatter,
-    sync::{atomic::Acquire, rcu},
+    sync::{
+        atomic::{Acquire, Atomic},
+        rcu,
+    },
+    types::Opaque,
 };
+
+pub(super) struct Static(pub(super) Opaque<sys::genl_family>);
+
+// SAFETY: It is written once, before the core sees it, and then only by the core.
+unsafe impl Sync for Static {}
+
+/// Static, since a dump keeps only the module, and may go on after the family is unregistered.
+pub(super) static FAMILY: Static = Static(Opaque::zeroed());
+/// The address of the sysfs group that marks the driver's devices. It is 0 unless the family is
+/// registered, and becomes so a grace period before the family goes.
+pub(super) static MARK: Atomic<usize> = Atomic::new(0);
 
 /// The room for the attributes of a notification.
 const NOTIFICATION_SIZE: usize = 1024;

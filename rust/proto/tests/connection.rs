@@ -22,7 +22,6 @@ fn the_sender_holds_one_queue_pair_backs_off_and_always_reconnects() {
         Turn,
         Established,
         Disable,
-        MtuLowered,
         Tick,
         Tick,
     ]);
@@ -31,7 +30,7 @@ fn the_sender_holds_one_queue_pair_backs_off_and_always_reconnects() {
     common::check(vec((event, pause), 0..100), |events| {
         let (mut state, mut now, mut held, mut not_before) =
             (Outbound::default(), Time(0), false, Time(0));
-        let recovery = [(Tick, 32_000), (Traffic, 0), (Turn, 0), (Established, 0)];
+        let recovery = [(Tick, 4000), (Traffic, 0), (Turn, 0), (Established, 0)];
         for (event, pause) in events.into_iter().chain(recovery) {
             now = now.after(pause);
             let before = state.phase();
@@ -91,10 +90,7 @@ fn requests(latency: u32) -> (Vec<u64>, u64) {
 fn a_peer_that_refuses_is_asked_ever_less_often() {
     let (sent, gave_up) = requests(10);
     let gaps: Vec<_> = sent.windows(2).map(|pair| pair[1] - pair[0] - 10).collect();
-    assert_eq!(
-        gaps[..9],
-        [250, 500, 1000, 2000, 4000, 8000, 16_000, 32_000, 32_000]
-    );
+    assert_eq!(gaps[..7], [250, 500, 1000, 2000, 4000, 4000, 4000]);
     assert_eq!(gave_up, 1790);
 }
 
@@ -102,36 +98,7 @@ fn a_peer_that_refuses_is_asked_ever_less_often() {
 fn large_packets_wait_three_seconds_for_a_peer_that_ignores_us() {
     let (sent, gave_up) = requests(9000);
     assert_eq!(gave_up, 3000);
-    assert!(sent.len() <= 12);
-}
-
-#[test]
-fn a_lowered_path_mtu_keeps_requests_coming_without_traffic() {
-    use outbound::{Action, Event::*};
-
-    // Ten refusals bring the longest back-off.
-    let (mut state, mut now) = (Outbound::default(), Time(0));
-    for _ in 0..10 {
-        now = state.deadline().unwrap_or(now);
-        for event in [Tick, Traffic, Turn, Failed(0)] {
-            state.step(event, now);
-        }
-    }
-    assert_eq!(state.deadline(), Some(now.after(32_000)));
-
-    state.step(MtuLowered, now);
-    for rest in [250, 4000, 4000] {
-        assert_eq!(state.deadline(), Some(now.after(rest)));
-        now = now.after(rest);
-        state.step(Tick, now);
-        assert_eq!(state.step(Turn, now), Some(Action::Request));
-        assert!(state.mtu_lowered() && !state.holds_packets());
-        state.step(Failed(0), now);
-    }
-    for event in [Tick, Turn, Established, MtuLowered] {
-        state.step(event, now.after(4000));
-    }
-    assert!(matches!(state.phase(), Phase::Open(_)) && !state.mtu_lowered());
+    assert!(sent.len() <= 25);
 }
 
 #[test]

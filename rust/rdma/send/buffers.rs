@@ -2,10 +2,25 @@
 
 //! The messages of a send ring, and their DMA mappings.
 
-use super::{Plan, PREFIX};
 use crate::{ah::Borrower, arena::Arena, Device};
 use kernel::prelude::*;
 use kext::dma::Source;
+
+/// The room for the bytes that a request has before those of its message.
+pub const PREFIX: usize = 256;
+
+/// What the ring knows of a message besides its bytes.
+#[derive(Clone, Copy, Default)]
+pub struct Plan {
+    /// How many work requests it becomes.
+    pub requests: u32,
+    /// No part names a byte before this one.
+    pub start: u32,
+    /// For the caller's accounts: packets on the wire.
+    pub packets: u32,
+    /// For the caller's accounts: bytes on the wire.
+    pub bytes: u32,
+}
 
 /// A mapped part of a message.
 #[derive(Clone, Copy, Default)]
@@ -21,8 +36,8 @@ pub(super) struct Slot<S> {
     pub(super) sges: usize,
     /// The ring is done with it when it has completed this many requests.
     pub(super) end: u64,
-    /// The HCA refused one of its requests.
-    pub(super) refused: bool,
+    /// One of its requests failed or was refused.
+    pub(super) failed: bool,
 }
 
 /// All that the HCA may read.
@@ -60,7 +75,7 @@ impl<S: Source> Buffers<S> {
     pub(super) fn fill(&mut self, index: usize, message: S, plan: Plan, end: u64) -> Option<()> {
         let (device, slot) = (self.device.as_raw(), self.slots.get_mut(index)?);
         let row = self.sges.get_mut(index * self.row..)?.get_mut(..self.row)?;
-        (slot.plan, slot.end, slot.refused) = (plan, end, false);
+        (slot.plan, slot.end, slot.failed) = (plan, end, false);
         let message = &*slot.message.insert(message);
         let mut keep = |offset: u32, len: u32, map: &dyn Fn() -> u64| {
             let sge = row.get_mut(slot.sges)?;

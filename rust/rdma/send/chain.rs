@@ -66,19 +66,4 @@ impl Chain {
         (request.ah, request.remote_qpn, request.remote_qkey) = to;
         Some(request)
     }
-
-    /// The index of the request at `address`, if that is one of the first `count`.
-    pub(super) fn index_of(&self, address: *const sys::ib_send_wr, count: usize) -> Option<usize> {
-        let mut requests = self.requests.iter().take(count);
-        requests.position(|request| core::ptr::eq(&request.wr, address))
-    }
-
-    /// Turns a request into an empty datagram to `to`. Its id, its signal and its place stay.
-    pub(super) fn make_empty(&mut self, index: usize, to: Address) -> Option<()> {
-        let request = self.requests.get_mut(index)?;
-        (request.wr.opcode, request.wr.num_sge) = (sys::IB_WR_SEND, 0);
-        request.wr.send_flags &= sys::IB_SEND_SIGNALED as c_int;
-        (request.ah, request.remote_qpn, request.remote_qkey) = to;
-        Some(())
-    }
 }

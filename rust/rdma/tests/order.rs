@@ -5,7 +5,7 @@
 #[path = "../send/order.rs"]
 mod order;
 
-use order::{request_number, Request, Runs};
+use order::{request_number, Outcomes};
 use proptest::prelude::*;
 use std::collections::VecDeque;
 
@@ -25,16 +25,14 @@ fn an_index_outside_the_flight_is_refused() {
 }
 
 #[test]
-fn a_run_waits_for_the_one_before_it() {
-    let mut runs = Runs::new(vec![Request::default(); DEPTH as usize]);
-    runs.end(2);
-    runs.end(4);
-    runs.complete(4, false);
-    assert_eq!(runs.take_oldest(0..5), None);
-    runs.complete(2, true);
-    assert_eq!(runs.take_oldest(0..5), Some((3, true)));
-    assert_eq!(runs.take_oldest(3..5), Some((5, false)));
-    assert_eq!(runs.take_oldest(5..5), None);
+fn a_request_waits_for_the_one_before_it() {
+    let mut outcomes = Outcomes(vec![None; DEPTH as usize]);
+    outcomes.record(1, false);
+    assert_eq!(outcomes.take(0), None);
+    outcomes.record(0, true);
+    assert_eq!(outcomes.take(0), Some(true));
+    assert_eq!(outcomes.take(1), Some(false));
+    assert_eq!(outcomes.take(DEPTH + 1), None);
 }
 
 proptest! {
@@ -46,35 +44,32 @@ proptest! {
         prop_assert_eq!(request_number(number as u16, number + 1..end), None);
     }
 
-    /// Each step posts a run if there is room, and may complete any run that is outstanding.
+    /// Each step posts a request if there is room, and may complete any that is outstanding.
     #[test]
-    fn runs_retire_in_order_and_as_soon_as_they_can(
+    fn requests_retire_in_order_and_as_soon_as_they_can(
         start in 0..1u64 << 48,
-        steps in prop::collection::vec((1..5u64, any::<Option<(usize, bool)>>()), 0..200),
+        steps in prop::collection::vec(any::<Option<(usize, bool)>>(), 0..200),
     ) {
-        let mut runs = Runs::new(vec![Request::default(); DEPTH as usize]);
-        let (mut completed, mut posted) = (start, start);
-        let mut model: VecDeque<(u64, Option<bool>)> = VecDeque::new();
-        for (length, completion) in steps {
-            if posted + length - completed <= DEPTH {
-                posted += length;
-                runs.end(posted - 1);
-                model.push_back((posted, None));
+        let mut outcomes = Outcomes(vec![None; DEPTH as usize]);
+        let mut completed = start;
+        let mut model: VecDeque<Option<bool>> = VecDeque::new();
+        for completion in steps {
+            if model.len() < DEPTH as usize {
+                model.push_back(None);
             }
             if let Some((choice, succeeded)) = completion {
                 let index = choice % model.len();
-                let (end, fate) = &mut model[index];
-                if fate.is_none() {
-                    *fate = Some(succeeded);
-                    runs.complete(*end - 1, succeeded);
+                if model[index].is_none() {
+                    model[index] = Some(succeeded);
+                    outcomes.record(completed + index as u64, succeeded);
                 }
             }
-            while let Some(&(end, Some(succeeded))) = model.front() {
-                prop_assert_eq!(runs.take_oldest(completed..posted), Some((end, succeeded)));
-                completed = end;
+            while let Some(&Some(succeeded)) = model.front() {
+                prop_assert_eq!(outcomes.take(completed), Some(succeeded));
+                completed += 1;
                 model.pop_front();
             }
-            prop_assert_eq!(runs.take_oldest(completed..posted), None);
+            prop_assert_eq!(outcomes.take(completed), None);
         }
     }
 }

@@ -1,160 +1,167 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the control plane's operations do to the table of routes.
+//! What the control plane and the receive path do to the table of routes.
 
-use super::{ConnectionRoute, MissPolicy, NextHop, Report, Route, Routes, View};
-use crate::{
-    counters::{Counter, PeerCounters},
-    datapath::DataPath,
+use super::{
+    route::{Gate, Route, RouteState},
+    table::{new_entry, ConnectionRoute, MissPolicy, Report, Routes, SlowPath, Totals},
 };
+use crate::counters::PeerCounters;
 use core::mem::{swap, take};
-use kernel::sync::Arc;
+use kernel::{prelude::*, sync::Arc};
+use kext::rcu::NewEntry;
 use net::skb::List;
-use proto::{address::Destination, table};
+use proto::{
+    address::{Destination, Lid},
+    table::Population,
+};
+use rdma::ah::Ah;
+
+/// Where a route's datagrams are to go from now on.
+pub(crate) struct NextHop(NewEntry<Route, SlowPath>);
+
+impl NextHop {
+    /// By a handle that leads to a LID, or nowhere.
+    pub(crate) fn new(key: Destination, way: Option<(Ah, Lid)>) -> Result<Self> {
+        new_entry(key, way, None, GFP_KERNEL).map(Self)
+    }
+}
+
+/// Accounts for a route that has left the table, and returns how many packets that drops.
+fn retire((route, slow, totals): (&Route, &mut SlowPath, &mut Totals)) -> u32 {
+    route.set_state(RouteState::new(Gate::All, None));
+    totals.population.remove(&route.key);
+    totals.parking.release(&mut slow.parked).len() + take(&mut slow.released).len()
+}
 
 impl Routes {
-    pub(in crate::datapath) fn set_lmc(&self, lmc: u8) {
+    pub(crate) fn set_lmc(&self, lmc: u8) {
         self.table.lock().lmc = lmc;
     }
 
-    /// Updates a route, if it exists, and releases its parked packets.
-    pub(in crate::datapath) fn update(
+    /// Updates a route, if it exists, and releases its parked packets. Without `next_hop` it keeps
+    /// its own. `connection` is for a peer.
+    pub(crate) fn update(
         &self,
         key: &Destination,
         next_hop: Option<NextHop>,
         miss: MissPolicy,
         connection: Option<ConnectionRoute>,
     ) {
-        let (bucket, mut table) = (table::bucket(&self.hasher, key), self.table.lock());
-        let Some((old, state, shared)) = table.get(bucket, |route| route.key == *key) else {
+        let (bucket, mut table) = (self.bucket(key), self.table.lock());
+        let Some((old, slow, totals)) = table.get(bucket, |route| route.key == *key) else {
             return;
         };
-        (state.path, state.connection) = (miss, connection.unwrap_or(state.connection));
-        state
-            .released
-            .append(shared.parking.release(&mut state.parked));
+        slow.path = miss;
+        slow.connection = connection.unwrap_or(slow.connection);
+        let parked = totals.parking.release(&mut slow.parked);
+        slow.released.append(parked);
         let Some(NextHop(mut entry)) = next_hop else {
-            return old.publish(state);
+            return slow.publish(old);
         };
-        let (new, new_state) = entry.parts();
-        swap(state, new_state);
-        new.account.clone_from(&old.account);
+        let (new, new_slow) = entry.parts();
+        swap(slow, new_slow);
+        new.counters.clone_from(&old.counters);
         new.used.set(old.used.get());
-        new.publish(new_state);
-        old.view.set(View::REMOVED.0);
+        new_slow.publish(new);
+        old.set_state(RouteState::new(Gate::All, None));
+        // The new route hides the old one before that goes, so that a transmit always finds one.
+        let old = core::ptr::from_ref(old);
         table.insert(bucket, entry);
-        table.remove(bucket, |route| route.view() == View::REMOVED);
+        table.remove(bucket, |route| core::ptr::eq(route, old));
     }
 
     /// Gives a route what it has instead of its connection. `close` then takes that away and returns
-    /// its backlog, which is released. If there is no route, the backlog is returned.
-    pub(in crate::datapath) fn disconnect(
+    /// its backlog, which is released. Returns how many packets are dropped because there is no route.
+    pub(crate) fn disconnect(
         &self,
         key: &Destination,
         instead: ConnectionRoute,
-        close: impl FnOnce() -> List,
-    ) -> List {
-        let (bucket, mut table) = (table::bucket(&self.hasher, key), self.table.lock());
-        let Some((route, state, _)) = table.get(bucket, |route| route.key == *key) else {
-            return close();
-        };
-        // Packets must wait at the lock until the backlog is ahead of them.
-        route.view.set(View::LOCK_ALL);
-        state.connection = instead;
-        state.released.append(close());
-        route.publish(state);
-        List::default()
+        mut close: impl FnMut() -> List,
+    ) -> u32 {
+        let released = self.with(key, |route, slow, _| {
+            // Packets must wait at the lock until the backlog is ahead of them.
+            route.set_state(RouteState::new(Gate::All, None));
+            slow.connection = instead;
+            slow.released.append(close());
+        });
+        released.map_or_else(|| close().len(), |()| 0)
     }
 
     /// A queue that has released packets at a route.
-    pub(in crate::datapath) fn next_released_queue(&self, key: &Destination) -> Option<usize> {
-        self.with(key, |_, state, _| state.released.first_queue())?
+    pub(crate) fn next_released_queue(&self, key: &Destination) -> Option<usize> {
+        self.with(key, |_, slow, _| slow.released.first_queue())?
     }
 
-    /// Drops a route and its packets.
-    pub(in crate::datapath) fn remove(&self, path: &DataPath, key: &Destination) {
-        let (bucket, mut table) = (table::bucket(&self.hasher, key), self.table.lock());
-        if let Some((route, state, shared)) = table.remove(bucket, |route| route.key == *key) {
-            path.counters
-                .add(Counter::TxUnresolved, shared.bury(route, state));
-        }
+    /// Takes the released packets of one queue, whose lock the caller holds.
+    pub(crate) fn take_released(&self, key: &Destination, queue: usize) -> List {
+        let of_queue = |list: &mut List| list.extract(|skb| skb.queue() == queue);
+        let taken = self.with(key, |_, slow, _| of_queue(&mut slow.released));
+        taken.unwrap_or_default()
     }
 
-    /// Returns whether a route has had a packet since the last call. If not, `remove` drops it.
-    ///
-    /// The lock is held throughout, or a packet could make a new route that would pass for the old.
-    pub(in crate::datapath) fn age(
-        &self,
-        path: &DataPath,
-        key: &Destination,
-        remove: bool,
-    ) -> bool {
-        let (bucket, mut table) = (table::bucket(&self.hasher, key), self.table.lock());
-        let goes = |route: &Route| remove && route.key == *key && route.used.get() == 0;
-        if let Some((route, state, shared)) = table.remove(bucket, goes) {
-            path.counters
-                .add(Counter::TxUnresolved, shared.bury(route, state));
-            return false;
-        }
-        let Some((route, ..)) = table.get(bucket, |route| route.key == *key) else {
-            return false;
-        };
-        let used = route.used.get() != 0;
-        route.used.set(0);
-        used
+    /// Removes a route, or with `if_unused` only one that has had no packet since the last sweep.
+    /// Returns how many packets that drops.
+    pub(crate) fn remove(&self, key: &Destination, if_unused: bool) -> Option<u32> {
+        let goes = |route: &Route| route.key == *key && !(if_unused && route.used.get() != 0);
+        self.table.lock().remove(self.bucket(key), goes).map(retire)
     }
 
-    /// Forgets every destination, and all that was to be reported of them.
-    pub(in crate::datapath) fn clear(&self, path: &DataPath) {
-        let mut table = self.table.lock();
-        table.unconnected = List::default();
+    /// Returns whether a route has had a packet since the last call.
+    pub(crate) fn sweep(&self, key: &Destination) -> bool {
+        let take_mark = |route: &Route| (route.used.get() != 0, route.used.set(0)).0;
+        self.with(key, |route, _, _| take_mark(route)) == Some(true)
+    }
+
+    /// Forgets every destination and its reports. Returns how many packets that drops.
+    pub(crate) fn clear(&self) -> u32 {
+        let (mut table, mut dropped) = (self.table.lock(), 0);
         table.reports.clear();
-        if table.population != table::Population::default() {
-            table.clear(|route, state, shared| {
-                path.counters
-                    .add(Counter::TxLinkDown, shared.bury(route, state));
-            });
+        if table.population != Population::default() {
+            table.clear(|route, slow, totals| dropped += retire((route, slow, totals)));
         }
+        dropped
     }
 
     /// Frees the removed routes that no transmit can still see, and returns whether others are left.
-    pub(in crate::datapath) fn reclaim(&self) -> bool {
+    pub(crate) fn reclaim(&self) -> bool {
         self.table.reclaim()
     }
 
     /// The counters of a peer that has a route.
-    pub(in crate::datapath) fn counters(&self, key: &Destination) -> Option<Arc<PeerCounters>> {
-        let (bucket, mut table) = (table::bucket(&self.hasher, key), self.table.lock());
-        let (route, ..) = table.get(bucket, |route| route.key == *key)?;
-        route.counters().cloned()
+    pub(crate) fn counters(&self, key: &Destination) -> Option<Arc<PeerCounters>> {
+        self.with(key, |route, _, _| route.counters.clone())?
     }
 
     /// How many packets are parked at a route.
-    pub(in crate::datapath) fn parked(&self, key: &Destination) -> u32 {
-        self.with(key, |_, state, _| state.parked.len())
-            .unwrap_or(0)
+    pub(crate) fn parked(&self, key: &Destination) -> u32 {
+        self.with(key, |_, slow, _| slow.parked.len()).unwrap_or(0)
     }
 
-    /// Moves the oldest reports to `out`, and returns how many.
-    pub(in crate::datapath) fn take_reports(
-        &self,
-        out: &mut [Option<(Destination, Report)>],
-    ) -> usize {
-        let reports = &mut self.table.lock().reports;
-        let count = out.len().min(reports.len());
-        for (to, &(gid, qpn, report)) in out.iter_mut().zip(reports.iter()) {
-            *to = Some((Destination { gid, qpn }, report));
-        }
-        reports.copy_within(count.., 0);
-        reports.truncate(reports.len() - count);
-        count
+    /// Makes a report about a peer, if there is room.
+    #[cold]
+    pub(crate) fn report(&self, key: Destination, report: Report) {
+        self.table.lock().report(key, report);
     }
 
-    pub(in crate::datapath) fn take_oversize(&self) -> List {
+    /// A peer has said who it is, in a datagram or a connection request from `lid`.
+    pub(crate) fn heard(&self, key: Destination, lid: Lid) {
+        self.with(&key, |route, _, totals| {
+            let elsewhere = |(_, known): &(Ah, Lid)| !known.same_port(lid, totals.lmc);
+            if !key.gid.is_multicast() && route.next_hop.as_ref().is_some_and(elsewhere) {
+                totals.report(key, Report::Moved);
+            }
+        });
+    }
+
+    /// Takes the oldest report.
+    pub(crate) fn take_report(&self) -> Option<(Destination, Report)> {
+        let (gid, qpn, report) = self.table.lock().reports.remove(0).ok()?;
+        Some((Destination { gid, qpn }, report))
+    }
+
+    /// Takes the packets that are too large for their only transport. Each one's note is its MTU.
+    pub(crate) fn take_oversize(&self) -> List {
         take(&mut self.table.lock().oversize)
-    }
-
-    pub(in crate::datapath) fn take_unconnected(&self) -> List {
-        take(&mut self.table.lock().unconnected)
     }
 }

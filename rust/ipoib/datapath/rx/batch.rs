@@ -2,43 +2,82 @@
 
 //! The completions of one poll: checking each packet, and giving it to the stack.
 
-use super::{merge::Merger, DatagramReceiver};
+use super::merge::{link_header, Merger, COPY_BREAK, ROOM};
 use crate::{
     counters::Counter,
-    datapath::{lids::UnknownSender, rc::TxConnections, Fault, Handle, Tx},
+    datapath::{
+        lids::{Lids, UnknownSender},
+        qps::DatagramQp,
+        rc::TxConnections,
+        routes::Routes,
+        shared::{Fault, Shared},
+        tx::Tx,
+    },
 };
-use kernel::{prelude::*, sync::lock};
+use kernel::{
+    prelude::*,
+    sync::{lock, Arc},
+};
 use kext::sync::SpinLockBhBackend;
 use net::{
     napi::Poll,
     pool::{CopyPool, Pool},
     skb::{Arrival, Audience, RxSkb},
-    tx::Guard,
+    tx::{Guard, Locks},
     Feature,
 };
 use proto::{
-    address::{Lid, LinkAddress},
-    frame::{self, EtherType, Grh, LinkHeader, GRH_LEN, HEADER_LEN, LINK_HEADER_LEN},
+    address::{Gid, Lid},
+    frame::{self, EtherType, Grh, GRH_LEN, HEADER_LEN},
+    link::Endpoint,
 };
 use rdma::{
     cq::{Completion, Status},
     recv::{Received, RecvRing},
 };
 
-/// A payload up to this size is copied, and its page stays in the ring. A larger one gets this
-/// much room for the stack to pull its headers into.
-const COPY_BREAK: usize = 192;
 /// A message over this size normally skips GRO. The stack would then fetch its headers one by one,
 /// so it is given [`HEADERS`] bytes at once.
 const UNMERGED: usize = 32 << 10;
 const HEADERS: usize = 128;
-/// The room in the head of each packet.
-pub(super) const ROOM: u16 = (LINK_HEADER_LEN + COPY_BREAK) as u16;
 
-/// The wire carries no link address. GRO compares these bytes, so they are zero.
-#[inline(always)]
-pub(super) fn link_header(header: [u8; HEADER_LEN]) -> [u8; LINK_HEADER_LEN] {
-    LinkHeader::build(&[0; LinkAddress::LEN], header)
+/// Who we are on the fabric.
+#[derive(Clone, Copy)]
+pub(crate) struct LocalAddress {
+    pub(crate) endpoint: Endpoint,
+    pub(crate) broadcast: Gid,
+    /// The largest payload of a datagram that a peer may send.
+    pub(crate) mtu: u32,
+    /// Each port has `2^lmc` LIDs.
+    pub(crate) lmc: u8,
+}
+
+/// The receive side of the first datagram queue pair.
+pub(crate) struct DatagramReceiver {
+    pub(crate) local: Option<LocalAddress>,
+    pub(crate) lids: Lids,
+    /// There once the broadcast group has said how large its buffers must be.
+    pub(crate) ring: Option<RecvRing<Pool>>,
+    /// The numbers of all our datagram queue pairs.
+    own_qpns: KVec<u32>,
+    routes: Arc<Routes>,
+}
+
+impl DatagramReceiver {
+    /// One that has no buffers yet.
+    pub(crate) fn new(qps: &[DatagramQp], routes: &Arc<Routes>) -> Result<Self> {
+        let mut own_qpns = KVec::with_capacity(qps.len(), GFP_KERNEL)?;
+        for one in qps {
+            own_qpns.push(one.qp.number(), GFP_KERNEL)?;
+        }
+        Ok(Self {
+            local: None,
+            lids: Lids::new()?,
+            ring: None,
+            own_qpns,
+            routes: routes.clone(),
+        })
+    }
 }
 
 /// The lock that is kept across a run of send completions. It is never held while the stack runs,
@@ -50,7 +89,8 @@ enum Held<'a> {
 }
 
 pub(super) struct Batch<'a, 'b> {
-    pub(super) path: Handle<'a>,
+    pub(super) path: &'a Shared,
+    tx: Locks<'a, Tx>,
     poll: &'a mut Poll<'b>,
     held: Held<'a>,
     copies: &'a mut CopyPool,
@@ -67,13 +107,15 @@ pub(super) struct Batch<'a, 'b> {
 impl<'a, 'b> Batch<'a, 'b> {
     #[inline]
     pub(super) fn new(
-        path: Handle<'a>,
+        path: &'a Shared,
+        tx: Locks<'a, Tx>,
         poll: &'a mut Poll<'b>,
         copies: &'a mut CopyPool,
         merger: &'a mut Merger,
     ) -> Self {
         Self {
             path,
+            tx,
             poll,
             held: Held::Nothing,
             copies,
@@ -90,47 +132,43 @@ impl<'a, 'b> Batch<'a, 'b> {
     pub(super) fn datagram_sent(&mut self, completion: Completion<'_>) {
         if !matches!(self.held, Held::Queue(_)) {
             self.unlock_tx();
-            self.held = self
-                .path
-                .tx
-                .lock(self.poll.index())
-                .map_or(Held::Nothing, Held::Queue);
+            let guard = self.tx.lock(self.poll.index());
+            self.held = guard.map_or(Held::Nothing, Held::Queue);
         }
         if let Held::Queue(guard) = &mut self.held {
             if let Some(sender) = guard.get().and_then(|(tx, _)| tx.ud()) {
-                sender.complete(&self.path, self.poll, completion);
+                sender.complete(self.path, self.poll.reading(), completion);
             }
         }
     }
 
     #[inline]
     pub(super) fn connected_sent(&mut self, completion: Completion<'_>) {
-        let (path, dev) = (self.path.path, self.path.tx.netdev());
         if !matches!(self.held, Held::Connections(_)) {
             self.unlock_tx();
-            self.held = Held::Connections(path.channel(self.poll.index()).connections.lock());
+            self.held = Held::Connections(self.path.connections(self.poll.index()).lock());
         }
         if let Held::Connections(connections) = &mut self.held {
-            connections.complete(completion, dev, &path.counters, self.poll);
+            connections.complete(completion, self.tx.netdev(), &self.path.counters, self.poll);
         }
     }
 
     #[inline(always)]
     fn unlock_tx(&mut self) {
         if !matches!(self.held, Held::Nothing) {
-            self.settle_tx();
+            self.resume_tx();
         }
     }
 
-    fn settle_tx(&mut self) {
+    fn resume_tx(&mut self) {
         match core::mem::replace(&mut self.held, Held::Nothing) {
             Held::Nothing => {}
             Held::Queue(mut guard) => {
                 if let Some((tx, queue)) = guard.get() {
-                    tx.settle(&self.path, queue);
+                    tx.resume(self.path, queue);
                 }
             }
-            Held::Connections(mut connections) => connections.flush(&self.path),
+            Held::Connections(mut connections) => connections.flush(&self.path.control),
         }
     }
 
@@ -175,42 +213,36 @@ impl<'a, 'b> Batch<'a, 'b> {
             return;
         };
         let Some(&header) = message.head().get(GRH_LEN..).and_then(<[u8]>::first_chunk) else {
-            // The send ring's markers are empty, and come back to us.
-            if (Lid(origin.lid), origin.qpn) != (local.endpoint.lid, path.qpn().get()) {
-                path.counters.bump(Counter::RxRunt);
-            }
-            return;
+            return path.counters.bump(Counter::RxRunt);
         };
+        let lid = Lid(origin.lid);
+        let grh = || origin.has_grh.then(|| Grh::parse(message.head()))?;
         let mut audience = Audience::Host;
-        if let Some(grh) = origin.has_grh.then(|| Grh::parse(message.head())).flatten() {
-            if grh.destination.is_multicast() {
-                // The HCA may loop our own packets back. The stack has already done that.
-                let ours = (local.endpoint.lid, local.endpoint.gid.guid());
-                if (Lid(origin.lid), grh.source.guid()) == ours && own_qpns.contains(&origin.qpn) {
-                    return;
-                }
-                audience = Audience::Broadcast;
-                if grh.destination != local.broadcast {
-                    audience = Audience::Multicast;
-                    path.counters.bump(Counter::Multicast);
-                }
+        if let Some(grh) = grh().filter(|grh| grh.destination.is_multicast()) {
+            // The HCA may loop our own packets back. The stack has already done that.
+            let ours = (local.endpoint.lid, local.endpoint.gid.guid());
+            if (lid, grh.source.guid()) == ours && own_qpns.contains(&origin.qpn) {
+                return;
+            }
+            audience = Audience::Broadcast;
+            if grh.destination != local.broadcast {
+                audience = Audience::Multicast;
+                path.counters.bump(Counter::Multicast);
             }
         }
         let protocol = Some(EtherType::parse(&header)).filter(|it| it.can_announce());
         let sender = protocol.and_then(|it| frame::announced_sender(it, message.peek()));
         if let Some(peer) = sender {
-            routes.heard(&path, peer, Lid(origin.lid));
+            routes.heard(peer, lid);
         }
         // A port that has no route can still have a path in the cache.
-        if !lids.known.contains(Lid(origin.lid)) {
-            let grh = origin.has_grh.then(|| Grh::parse(message.head())).flatten();
-            let gid = sender.map(|peer| peer.gid).or(grh.map(|grh| grh.source));
-            let lid = Lid(origin.lid);
+        if !lids.known.contains(lid) {
+            let gid = sender.map(|peer| peer.gid).or(grh().map(|grh| grh.source));
             if lids.report(UnknownSender { lid, gid }) {
                 path.control.wake();
             }
         }
-        let verified = origin.verified && path.tx.netdev().features().contains(Feature::RxChecksum);
+        let verified = origin.verified && self.tx.netdev().features().contains(Feature::RxChecksum);
         let len = message.left() as u32;
         let in_burst = self.merger.is_busy() || (!self.lone && len as usize > COPY_BREAK);
         if in_burst && audience == Audience::Host && len <= local.mtu {

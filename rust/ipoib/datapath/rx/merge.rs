@@ -5,17 +5,29 @@
 //! GRO would do the same, but only after each segment has been given a socket buffer of its own,
 //! which costs more than all else that the driver does for it.
 
-use super::batch::{link_header, ROOM};
 use net::{
     napi::Poll,
     pool::Pool,
     skb::{self, Arrival, Audience, Merged, RxSkb},
 };
 use proto::{
-    frame::{EtherType, HEADER_LEN, LINK_HEADER_LEN},
+    address::LinkAddress,
+    frame::{EtherType, LinkHeader, HEADER_LEN, LINK_HEADER_LEN},
     merge::{Limit, Run, SingleIds},
 };
 use rdma::recv::Received;
+
+/// A payload up to this size is copied, and its page stays in the ring. A larger one gets this
+/// much room for the stack to pull its headers into.
+pub(super) const COPY_BREAK: usize = 192;
+/// The room in the head of each packet.
+pub(super) const ROOM: u16 = (LINK_HEADER_LEN + COPY_BREAK) as u16;
+
+/// The wire carries no link address. GRO compares these bytes, so they are zero.
+#[inline(always)]
+pub(super) fn link_header(header: [u8; HEADER_LEN]) -> [u8; LINK_HEADER_LEN] {
+    LinkHeader::build(&[0; LinkAddress::LEN], header)
+}
 
 #[derive(Default)]
 pub(super) struct Merger {

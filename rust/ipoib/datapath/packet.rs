@@ -2,12 +2,15 @@
 
 //! Turning a packet into work requests: checksums, and segments without a socket buffer each.
 
-use super::DataPath;
 use crate::counters::{Counter, Traffic};
 use core::{num::NonZeroU8, ops::Range};
 use kernel::prelude::*;
 use kext::dma::Source;
-use net::{skb::Skb, tx::Queue, Netdev};
+use net::{
+    skb::{List, Skb},
+    tx::Queue,
+    Netdev,
+};
 use proto::{
     address::LinkAddress,
     frame::{self, LinkHeader, HEADER_LEN, LINK_HEADER_LEN},
@@ -26,12 +29,12 @@ pub(super) const WIRE_START: u32 = LinkAddress::LEN as u32;
 /// How a large packet is cut up. It is kept small, so that a [`Packet`] fits two registers.
 #[derive(Clone, Copy)]
 #[repr(align(8))]
-struct GsoLayout {
+pub(super) struct Gso {
     headers: Headers,
-    size: u16,
+    pub(super) size: u16,
     count: NonZeroU8,
     /// It is too long for an IP header to say so, as only BIG TCP makes them.
-    is_big: bool,
+    pub(super) is_big: bool,
 }
 
 /// The packet's headers, if its unfinished checksum is the one that they describe.
@@ -58,8 +61,8 @@ fn copy_to<'a>(prefix: &'a mut [u8], bytes: &[u8]) -> Option<&'a mut [u8]> {
     Some(copy)
 }
 
-impl GsoLayout {
-    fn of(skb: &Skb) -> Option<Self> {
+impl Gso {
+    pub(super) fn of(skb: &Skb) -> Option<Self> {
         let (how, headers) = (skb.segmentation()?, headers_to_finish(skb)?);
         let start = (LINK_HEADER_LEN + headers.size()) as u32;
         let count = skb.len().checked_sub(start)?.div_ceil(how.size.into());
@@ -82,8 +85,13 @@ impl GsoLayout {
         self.count.get().into()
     }
 
+    /// The most SGEs that one of its requests can have.
+    pub(super) fn sges(self, skb: &Skb) -> usize {
+        1 + usize::from(skb.head().len() > self.start() as usize) + skb.fragments().len()
+    }
+
     /// HCAs segment only TCP over IPv4 of up to 64 KiB, and only datagrams.
-    fn suits(&self, hca: &Limits) -> bool {
+    pub(super) fn suits(&self, hca: &Limits) -> bool {
         hca.checksum
             && hca.segmentation
             && self.headers.is_ipv4()
@@ -130,7 +138,7 @@ impl GsoLayout {
             .and_then(|it| self.headers.template(it))
             .ok_or(EINVAL)?;
         ring.send(skb, to, plan, |skb, index, prefix| {
-            // `GsoLayout::of` and the MTU have ruled out every failure.
+            // `Gso::of` and the MTU have ruled out every failure.
             let (prefix, bytes) = self
                 .segment(skb, &template, index, prefix)
                 .unwrap_or_default();
@@ -143,45 +151,32 @@ impl GsoLayout {
     }
 }
 
-impl DataPath {
-    /// Whether we can cut this packet up ourselves.
-    pub(crate) fn can_segment(&self, skb: &Skb) -> bool {
-        GsoLayout::of(skb).is_some_and(|gso| {
-            let sges =
-                1 + usize::from(skb.head().len() > gso.start() as usize) + skb.fragments().len();
-            // A sum of pages that may still change would be wrong, so the stack must copy those,
-            // unless the HCA sums what it reads.
-            let in_hardware =
-                (self.enhanced || gso.suits(&self.port.limits)) && !self.is_connected_mode();
-            // Any packet whose segments fit datagrams may reach the HCA's driver as it is.
-            let overwhelms_provider =
-                self.enhanced && gso.is_big && u32::from(gso.size) < self.port.receive_mtu;
-            sges <= self.port.send_queue_size(0).sges as usize
-                && !overwhelms_provider
-                && (in_hardware || !skb.is_volatile())
-        })
-    }
-}
-
 /// A packet that starts with a link header.
 pub(super) struct Packet {
     pub(super) skb: Skb,
-    gso: Option<GsoLayout>,
+    gso: Option<Gso>,
 }
 
 impl Packet {
     #[inline]
     pub(super) fn new(skb: Skb) -> Result<Self, Counter> {
         let gso = match skb.segmentation() {
-            Some(_) => Some(GsoLayout::of(&skb).ok_or(Counter::TxMalformed)?),
+            Some(_) => Some(Gso::of(&skb).ok_or(Counter::TxMalformed)?),
             None => None,
         };
         Ok(Self { skb, gso })
     }
 
+    /// Has the stack cut up TCP whose checksum is unfinished, so that each segment fits `mtu`.
+    pub(super) fn cut_tcp(skb: Skb, mtu: u32, queue: &Queue) -> Option<List> {
+        let headers = headers_to_finish(&skb).filter(|headers| !headers.is_udp())?;
+        let size = mtu.checked_sub(headers.size() as u32)?.try_into().ok()?;
+        skb.cut_tcp(queue, headers.is_ipv4(), size).ok()
+    }
+
     /// The MTU that it needs.
     #[inline]
-    pub(super) fn needs(&self) -> u32 {
+    pub(super) fn size(&self) -> u32 {
         let whole = self.skb.len();
         let longest = self
             .gso
@@ -193,13 +188,13 @@ impl Packet {
     /// timestamps, at either end, and PTP needs them.
     #[inline]
     pub(super) fn avoids_connections(&self, mtu: u32) -> bool {
-        self.skb.wants_hardware_timestamp() && self.needs() <= mtu
+        self.skb.wants_hardware_timestamp() && self.size() <= mtu
     }
 
     /// How many packets it makes on the wire.
     #[inline]
     pub(super) fn segments(&self) -> u32 {
-        self.gso.map_or(1, GsoLayout::count)
+        self.gso.map_or(1, Gso::count)
     }
 
     /// Whether it is ARP or neighbour discovery that gives our address.
@@ -266,56 +261,39 @@ impl Packet {
         let mut plan = Plan {
             requests: self.requests(hca),
             start: WIRE_START,
-            packets: 1,
+            packets: self.segments(),
             bytes: self.skb.len().saturating_sub(WIRE_START),
         };
-        let Self { mut skb, gso } = self;
-        let checksummed = hca.is_some_and(|hca| hca.send_checksum)
-            && headers_to_finish(&skb).is_some_and(Headers::is_ipv4);
-        if let Some(gso) = gso {
-            (plan.start, plan.packets) = (gso.start(), gso.count());
-            plan.bytes += (gso.count() - 1) * (gso.start() - WIRE_START);
-        } else {
-            if skb.fragments().len() >= ring.max_sge() {
-                skb.linearize().map_err(|_| Counter::TxMapFailed)?;
+        let mut skb = self.skb;
+        let offload = match self.gso {
+            Some(gso) => {
+                plan.start = gso.start();
+                plan.bytes += (gso.count() - 1) * (gso.start() - WIRE_START);
+                let (headers, size) = (WIRE_START as usize..gso.start() as usize, gso.size);
+                Offload::Segment { headers, size }
             }
-            if !checksummed {
-                skb.finish_checksum(dev).map_err(|_| Counter::TxMalformed)?;
+            None => {
+                let offload = prepare_whole(&mut skb, ring.max_sge(), hca, dev)?;
+                // A short head is copied. That saves a mapping, whose cost under an IOMMU an
+                // instruction count cannot see.
+                if skb.head().len() <= WIRE_START as usize + PREFIX {
+                    plan.start = skb.head().len() as u32;
+                }
+                offload
             }
-            // A short head costs less to copy than to map.
-            if skb.head().len() <= WIRE_START as usize + PREFIX {
-                plan.start = skb.head().len() as u32;
-            }
-        }
+        };
         skb.timestamp(dev);
-
-        let in_hardware = gso.zip(hca).is_some_and(|(gso, hca)| gso.suits(hca));
-        let queued = match gso.filter(|_| !in_hardware) {
-            Some(gso) => gso.queue(skb, ring, to, plan),
-            None => ring.send(skb, to, plan, |skb, _, prefix| {
-                let rest = plan.start..skb.len();
-                let ((prefix, bytes), offload) = match gso {
-                    None => {
-                        let head = skb.head().get(WIRE_START as usize..plan.start as usize);
-                        let copied = head
-                            .and_then(|head| copy_to(prefix, head))
-                            .map_or(0, |copy| copy.len());
-                        let offload = if checksummed {
-                            Offload::Checksum
-                        } else {
-                            Offload::None
-                        };
-                        ((copied, rest), offload)
-                    }
-                    Some(gso) => {
-                        let (headers, size) = (WIRE_START as usize..gso.start() as usize, gso.size);
-                        ((0, rest), Offload::Segment { headers, size })
-                    }
-                };
+        let queued = match self.gso {
+            Some(gso) if !hca.is_some_and(|hca| gso.suits(hca)) => gso.queue(skb, ring, to, plan),
+            gso => ring.send(skb, to, plan, |skb, _, prefix| {
+                let head = skb.head().get(WIRE_START as usize..plan.start as usize);
+                let copy = head
+                    .filter(|_| gso.is_none())
+                    .and_then(|head| copy_to(prefix, head));
                 Part {
-                    prefix,
-                    bytes,
-                    offload,
+                    prefix: copy.map_or(0, |copy| copy.len()),
+                    bytes: plan.start..skb.len(),
+                    offload: offload.clone(),
                 }
             }),
         };
@@ -325,4 +303,23 @@ impl Packet {
             Err(_) => Err(Counter::TxFailed),
         }
     }
+}
+
+/// Readies a packet for one request, and returns what is left for the HCA to do.
+#[inline(always)]
+fn prepare_whole(
+    skb: &mut Skb,
+    max_sge: usize,
+    hca: Option<&Limits>,
+    dev: &Netdev,
+) -> Result<Offload, Counter> {
+    if skb.fragments().len() >= max_sge {
+        skb.linearize().map_err(|_| Counter::TxMapFailed)?;
+    }
+    let hca_sums = hca.is_some_and(|hca| hca.send_checksum);
+    if hca_sums && headers_to_finish(skb).is_some_and(Headers::is_ipv4) {
+        return Ok(Offload::Checksum);
+    }
+    skb.finish_checksum(dev).map_err(|_| Counter::TxMalformed)?;
+    Ok(Offload::None)
 }

@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What every transmit queue reads of one destination, and the rule that chooses a packet's way.
+
+use crate::counters::PeerCounters;
+use kernel::sync::Arc;
+use kext::sync::Word;
+use proto::address::{Destination, Lid};
+use rdma::ah::Ah;
+
+/// An open outgoing connection.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ConnectionId {
+    pub(crate) channel: u8,
+    /// Its place among the channel's, which its completions carry.
+    pub(crate) tag: u16,
+    /// The largest payload that the peer can receive. It is never zero.
+    pub(crate) mtu: u16,
+}
+
+/// What a packet needs of its route.
+#[derive(Clone, Copy)]
+pub(crate) struct Need {
+    /// Its payload, or that of its largest segment.
+    pub(crate) size: u32,
+    /// The largest payload of a datagram.
+    pub(crate) datagram_mtu: u32,
+    /// Whether a connection may carry it.
+    pub(crate) connectable: bool,
+}
+
+/// How a packet can go now.
+pub(crate) enum Way<'a> {
+    Connection(ConnectionId),
+    Datagram(&'a Ah),
+}
+
+/// The packets that must take the table's lock even if they have a way.
+#[derive(Clone, Copy)]
+pub(super) enum Gate {
+    None,
+    Connectable,
+    All,
+}
+
+/// A route's gate and connection, in one word so that they are read at one moment.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct RouteState(u64);
+
+impl RouteState {
+    pub(super) fn new(gate: Gate, connection: Option<ConnectionId>) -> Self {
+        let id = connection.map_or((0, 0, 0), |id| (id.channel, id.tag, id.mtu));
+        let ([tag0, tag1], [mtu0, mtu1]) = (id.1.to_le_bytes(), id.2.to_le_bytes());
+        let bytes = [gate as u8, id.0, tag0, tag1, mtu0, mtu1, 0, 0];
+        Self(u64::from_le_bytes(bytes))
+    }
+
+    /// Whether a packet may go without the lock, if it has a way.
+    #[inline(always)]
+    pub(crate) fn lets_pass(self, need: Need) -> bool {
+        let [gate, ..] = self.0.to_le_bytes();
+        gate == Gate::None as u8 || (gate == Gate::Connectable as u8 && !need.connectable)
+    }
+
+    #[inline(always)]
+    pub(crate) fn connection(self) -> Option<ConnectionId> {
+        let [_, channel, tag0, tag1, mtu0, mtu1, ..] = self.0.to_le_bytes();
+        let tag = u16::from_le_bytes([tag0, tag1]);
+        let mtu = u16::from_le_bytes([mtu0, mtu1]);
+        (mtu != 0).then_some(ConnectionId { channel, tag, mtu })
+    }
+}
+
+/// A peer or a group. It is replaced whole to change its next hop.
+pub(crate) struct Route {
+    pub(crate) key: Destination,
+    /// The handle for its datagrams, and the LID that they go to.
+    pub(crate) next_hop: Option<(Ah, Lid)>,
+    /// There for a peer. A route that replaces this one takes them over.
+    pub(crate) counters: Option<Arc<PeerCounters>>,
+    pub(super) state: Word,
+    /// 1 if a packet has come this way since the last sweep.
+    pub(super) used: Word,
+}
+
+impl Route {
+    #[inline(always)]
+    pub(crate) fn state(&self) -> RouteState {
+        RouteState(self.state.get())
+    }
+
+    pub(super) fn set_state(&self, state: RouteState) {
+        self.state.set(state.0);
+    }
+
+    /// A packet takes an open connection if it may, and is otherwise a datagram if it fits one.
+    #[inline(always)]
+    pub(crate) fn way(&self, state: RouteState, need: Need) -> Option<Way<'_>> {
+        match (state.connection(), &self.next_hop) {
+            (Some(id), _) if need.connectable => {
+                (need.size <= id.mtu.into()).then_some(Way::Connection(id))
+            }
+            (_, Some((ah, _))) if need.size <= need.datagram_mtu => Some(Way::Datagram(ah)),
+            _ => None,
+        }
+    }
+
+    /// Notes a packet. Only the first after each sweep writes to the route.
+    #[inline(always)]
+    pub(crate) fn touch(&self) {
+        if self.used.get() == 0 {
+            self.used.set(1);
+        }
+    }
+}
