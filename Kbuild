@@ -31,4 +31,7 @@ endif
 
 ifeq ($(SELFTEST_MODULES),y)
 include $(src)/selftests/misuse/Kbuild.misuse
+ifeq ($(STANDALONE),n)
+include $(src)/selftests/kunit/Kbuild.kunit
+endif
 endif

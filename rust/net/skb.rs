@@ -5,6 +5,8 @@
 mod list;
 mod path_mtu;
 mod receive;
+#[cfg(CONFIG_KUNIT)]
+mod testing;
 
 pub use list::List;
 pub use receive::{Arrival, Audience, Merged, RxSkb};

@@ -32,6 +32,12 @@ pub struct Query {
 }
 
 /// A consumer of HCAs.
+///
+/// # Examples
+///
+/// ```ignore
+#[cfg_attr(doc, doc = include_str!("examples/domains.rs"))]
+/// ```
 pub trait Client: Send + Sync + 'static {
     /// Its name.
     const NAME: &'static CStr;

@@ -110,7 +110,7 @@ tcp_outlasts_refusals()
 	path_mtu_is "$address" full
 	no_checksum_errors h3
 	mend
-	PATIENCE=20 wait_for pings_at "$1" h1 h3 65520 -M "do"
+	PATIENCE=20 wait_for pings_at "$1" h1 h3 65520 -M "do" -W 1
 }
 
 # h2 is in datagram mode for the stack, so its path MTU is low for a good reason.
@@ -127,7 +127,7 @@ reconnection_leaves_other_routes_alone()
 	fault_cm_req h3 refuse
 	"$TRAFFIC" tcp h1 h3 "${NET4}3" 200000
 	mend
-	wait_for pings_at 4 h1 h3 65520 -M "do"
+	wait_for pings_at 4 h1 h3 65520 -M "do" -W 1
 	path_mtu_is "${NET4}2" 2044
 }
 

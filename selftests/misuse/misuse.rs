@@ -7,6 +7,15 @@
 #![forbid(unsafe_code)]
 
 mod dummy;
+/// The examples in the rustdoc, which are only compiled.
+#[allow(dead_code)]
+#[path = "../../rust"]
+mod examples {
+    #[path = "rdma/examples/domains.rs"]
+    mod domains;
+    #[path = "net/examples/sink.rs"]
+    mod sink;
+}
 mod provider;
 
 use dummy::Dummy;

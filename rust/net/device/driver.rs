@@ -40,6 +40,12 @@ pub struct Profile {
 /// A network driver. The value is one device's data.
 ///
 /// Where a driver leaves out an optional method, the core is given no callback for it.
+///
+/// # Examples
+///
+/// ```ignore
+#[cfg_attr(doc, doc = include_str!("../examples/sink.rs"))]
+/// ```
 #[vtable]
 pub trait Driver: Send + Sync + Sized + 'static {
     /// A link address: an array of at most 32 bytes.
