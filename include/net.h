@@ -41,7 +41,6 @@ static const gfp_t SYS_GFP_MEMALLOC = __GFP_MEMALLOC;
 static const int SYS_CAP_NET_ADMIN = CAP_NET_ADMIN;
 
 SYS_MEMBER(netlink_callback, args);
-SYS_MEMBER(sk_buff, csum);
 SYS_MEMBER(sk_buff, csum_offset);
 SYS_MEMBER(sk_buff, csum_start);
 SYS_MEMBER(sk_buff, destructor);

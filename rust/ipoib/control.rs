@@ -60,7 +60,7 @@ pub(crate) struct Control {
 impl Control {
     pub(crate) fn new(waker: Waker, rtnl_work: Waker) -> impl PinInit<Self> {
         pin_init!(Self {
-            link <- new_mutex!(LinkControl::new()),
+            link <- new_mutex!(LinkControl::default()),
             status <- StatusTable::new(),
             signals: Signals { changes: Pending::new(), waker, rtnl_work },
             epoch: Instant::now(),

@@ -10,7 +10,7 @@ use crate::{
     state::GuidChoice,
 };
 use kernel::{prelude::*, str::BStr, sync::Arc};
-use net::{upper::AnyDevice, Level, Rtnl, UnregisteredDevice};
+use net::{upper::AnyDevice, Rtnl, UnregisteredDevice};
 use proto::{
     address::{Gid, PKey},
     ports::PortList,
@@ -83,8 +83,7 @@ impl ServedPort {
         let dev = create(Backend::Verbs, port::plain_device_size())?;
         if let Some(error) = refusal {
             let line = "using plain verbs, since the HCA refused enhanced mode";
-            dev.netdev()
-                .log(Level::Warning, format_args!("{line}: {error:?}"));
+            dev.netdev().warn(format_args!("{line}: {error:?}"));
         }
         Ok(())
     }

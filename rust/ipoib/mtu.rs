@@ -4,7 +4,7 @@
 
 use crate::{interface::Interface, port::Port};
 use kernel::prelude::*;
-use net::{Device, Level, Rtnl};
+use net::{Device, Rtnl};
 use proto::{frame::MIN_MTU, text::Mode};
 
 /// Whether an administrator may ask for `mtu` in `mode`.
@@ -33,10 +33,8 @@ pub(crate) fn choose(dev: &Interface, rtnl: &Rtnl, wanted: u32) -> Result<u32> {
 pub(crate) fn impose(dev: &Device<Interface>, rtnl: &Rtnl, mtu: u32) {
     let limit = dev.state.config().datagram_mtu;
     if let Err(error) = dev.set_mtu(rtnl, mtu.try_into().unwrap_or(u16::MAX)) {
-        dev.netdev().log(
-            Level::Warning,
-            format_args!("cannot set the MTU to {mtu}: {error:?}"),
-        );
+        dev.netdev()
+            .warn(format_args!("cannot set the MTU to {mtu}: {error:?}"));
     }
     dev.state
         .change_config(rtnl, |config| config.datagram_mtu = limit);

@@ -11,7 +11,7 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 use kext::work::Job;
-use net::{Device, Level, Ref, Rtnl};
+use net::{Device, Ref, Rtnl};
 use proto::{address::LinkAddress, link::Partition};
 
 /// How long to wait before calling an HCA's driver again, after it has refused.
@@ -43,10 +43,9 @@ impl Job for RtnlWork {
                     ("size its receive buffers", show_identity(&dev, &rtnl)),
                 ] {
                     if let Err(error) = result {
-                        dev.netdev().log(
-                            Level::Warning,
-                            format_args!("the HCA's driver cannot {what}: {error:?}; retrying"),
-                        );
+                        dev.netdev().warn(format_args!(
+                            "the HCA's driver cannot {what}: {error:?}; retrying"
+                        ));
                         retry = Some(RETRY_MS);
                     }
                 }
@@ -135,9 +134,7 @@ fn follow_parent(dev: &Device<Interface>, rtnl: &mut Rtnl) {
     };
     dev.set_child_state(rtnl, ChildState::Follows);
     if let Err(error) = dev.set_running(rtnl, up) {
-        dev.netdev().log(
-            Level::Warning,
-            format_args!("cannot follow its parent: {error:?}"),
-        );
+        dev.netdev()
+            .warn(format_args!("cannot follow its parent: {error:?}"));
     }
 }

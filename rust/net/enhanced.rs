@@ -7,7 +7,7 @@
 //! it which groups to receive.
 
 use crate::{
-    netdev::{private_area, Level, Netdev, Statistics, TrackedRef},
+    netdev::{private_area, Netdev, Statistics, TrackedRef},
     skb::Skb,
     tx::Queue,
 };
@@ -251,10 +251,9 @@ impl Drop for Attachment {
         // SAFETY: The device and its HCA are live, and the GID is only read.
         if let Err(error) = to_result(unsafe { detach(dev, hca, &mut gid, self.lid) }) {
             let group = core::net::Ipv6Addr::from(self.gid);
-            netdev.log(
-                Level::Warning,
-                format_args!("the HCA's driver cannot detach the group {group}: {error:?}"),
-            );
+            netdev.warn(format_args!(
+                "the HCA's driver cannot detach the group {group}: {error:?}"
+            ));
         }
     }
 }

@@ -7,6 +7,11 @@ use kernel::prelude::*;
 /// An error, and the reason that `ip` shows.
 pub struct Refusal(pub Error, pub &'static CStr);
 
+/// Refuses a request that makes no sense.
+pub fn invalid<T>(reason: &'static CStr) -> Result<T, Refusal> {
+    Err(Refusal(EINVAL, reason))
+}
+
 /// Turns a driver's result into a callback's return value, and leaves the reason in `extack`.
 ///
 /// # Safety

@@ -10,24 +10,27 @@ use crate::{
     rtnl::Rtnl,
 };
 use core::marker::PhantomData;
-use kernel::{
-    error::{from_result, to_result},
-    prelude::*,
-    sync::rcu,
-    types::Opaque,
-};
+use kernel::{error::to_result, prelude::*, sync::rcu, types::Opaque};
 use kext::netdev::DeviceSize;
 
-/// The most attributes that a kind can have.
-const MAX_ATTRIBUTES: usize = 15;
+/// The attributes of the kind: `IFLA_IPOIB_PKEY`, `IFLA_IPOIB_MODE` and `IFLA_IPOIB_UMCAST`.
+#[derive(Clone, Copy)]
+pub struct Attributes {
+    /// The partition.
+    pub pkey: Option<u16>,
+    /// 0 for datagram mode and 1 for connected mode.
+    pub mode: Option<u16>,
+    /// Whether to leave alone the groups that user space has joined.
+    pub umcast: Option<u16>,
+}
+
+/// How many there are. They are numbered from 1.
+const COUNT: usize = 3;
 
 /// A driver that `ip link` can configure.
 pub trait Link: Ethtool {
     /// The name after `ip link add ... type`.
     const KIND: &'static CStr;
-
-    /// The kind's attributes: an array whose first entry is attribute 1. Each is a `u16`.
-    type Attributes: Default + AsRef<[Option<u16>]> + AsMut<[Option<u16>]>;
 
     /// The room that a device on top of this one needs.
     fn size_of_upper(&self) -> DeviceSize;
@@ -37,14 +40,14 @@ pub trait Link: Ethtool {
         lower: &Device<Self>,
         rtnl: &Rtnl,
         unregistered: UnregisteredDevice<'_, Self>,
-        request: Self::Attributes,
+        request: Attributes,
     ) -> Result<(), Refusal>;
 
     /// Changes a device.
-    fn change(dev: &Device<Self>, rtnl: &Rtnl, request: Self::Attributes) -> Result<(), Refusal>;
+    fn change(dev: &Device<Self>, rtnl: &Rtnl, request: Attributes) -> Result<(), Refusal>;
 
     /// The attributes now.
-    fn describe(&self) -> Self::Attributes;
+    fn describe(&self) -> Attributes;
 }
 
 /// # Invariants
@@ -59,15 +62,11 @@ unsafe impl Sync for Kind {}
 
 impl Kind {
     pub(crate) fn register<T: Link>() -> Result<Self> {
-        let count = Ops::<T>::count();
-        if count > MAX_ATTRIBUTES {
-            return Err(EINVAL);
-        }
         let ops = sys::rtnl_link_ops {
             kind: T::KIND.as_char_ptr(),
             alloc: Some(Ops::<T>::alloc),
             netns_refund: true,
-            maxtype: count as u32,
+            maxtype: COUNT as u32,
             policy: Ops::<T>::POLICY.as_ptr(),
             #[cfg(not(lacks = "newlink_params"))]
             newlink: Some(Ops::<T>::newlink),
@@ -103,35 +102,23 @@ impl Drop for Kind {
 struct Ops<T>(PhantomData<T>);
 
 impl<T: Link> Ops<T> {
-    const POLICY: &'static [sys::nla_policy; MAX_ATTRIBUTES + 1] = &[sys::nla_policy {
+    const POLICY: &'static [sys::nla_policy; COUNT + 1] = &[sys::nla_policy {
         type_: sys::NLA_U16 as u8,
         // SAFETY: Every field of `nla_policy` is valid as zero, which asks for no check.
         ..unsafe { core::mem::zeroed() }
-    }; MAX_ATTRIBUTES + 1];
-
-    fn count() -> usize {
-        T::Attributes::default().as_ref().len()
-    }
+    }; COUNT + 1];
 
     /// # Safety
     ///
-    /// `data` is null or the attributes that the core has parsed for `dev`, a device of this kind.
-    unsafe fn request(dev: *mut sys::net_device, data: *mut *mut sys::nlattr) -> T::Attributes {
-        let mut request = T::Attributes::default();
-        // SAFETY: By this function's contract, the device is live.
-        let kind = unsafe { (*dev).rtnl_link_ops };
-        // SAFETY: A kind stays registered for as long as it has devices.
-        let count = unsafe { (*kind).maxtype } as usize;
-        let numbers = 1..=if data.is_null() { 0 } else { count };
-        for (number, value) in numbers.zip(request.as_mut()) {
+    /// `data` is null or the attributes that the core has parsed for a device of this kind.
+    unsafe fn request(data: *mut *mut sys::nlattr) -> Attributes {
+        let [pkey, mode, umcast] = [1, 2, 3].map(|number| {
             // SAFETY: The array has an entry for each number up to `maxtype`.
-            let attribute = unsafe { *data.wrapping_add(number) };
-            if !attribute.is_null() {
-                // SAFETY: An attribute that has passed the policy is at least two bytes long.
-                *value = Some(unsafe { sys::nla_get_u16(attribute) });
-            }
-        }
-        request
+            let attribute = (!data.is_null()).then(|| unsafe { *data.wrapping_add(number) })?;
+            // SAFETY: An attribute that has passed the policy is at least two bytes long.
+            (!attribute.is_null()).then(|| unsafe { sys::nla_get_u16(attribute) })
+        });
+        Attributes { pkey, mode, umcast }
     }
 
     /// The index of the lower device, if the request names one.
@@ -234,7 +221,7 @@ impl<T: Link> Ops<T> {
         // SAFETY: By this function's contract, rtnetlink lends the parameters.
         let data = unsafe { (*params).data };
         // SAFETY: rtnetlink has parsed `data` for this device.
-        let request = unsafe { Self::request(dev, data) };
+        let request = unsafe { Self::request(data) };
         // SAFETY: `dev` is new from `alloc`, and rtnetlink keeps it until `newlink` returns.
         let new = unsafe { UnregisteredDevice::borrowed(dev, &lower.private().family, rtnl) };
         T::create(&lower, rtnl, new, request)
@@ -274,7 +261,7 @@ impl<T: Link> Ops<T> {
         extack: *mut sys::netlink_ext_ack,
     ) -> c_int {
         // SAFETY: rtnetlink has parsed `data` for this device.
-        let request = unsafe { Self::request(dev, data) };
+        let request = unsafe { Self::request(data) };
         // SAFETY: rtnetlink holds RTNL, and a listed device of our kind is a registered one of `T`.
         let (dev, rtnl) = unsafe { Device::under_rtnl(dev) };
         let result = T::change(dev, rtnl, request);
@@ -300,7 +287,7 @@ impl<T: Link> Ops<T> {
     /// Only rtnetlink may call this, as the type describes.
     unsafe extern "C" fn get_size(_dev: *const sys::net_device) -> usize {
         // SAFETY: `nla_total_size` is only arithmetic.
-        Self::count() * unsafe { sys::nla_total_size(size_of::<u16>() as c_int) } as usize
+        COUNT * unsafe { sys::nla_total_size(size_of::<u16>() as c_int) } as usize
     }
 
     /// # Safety
@@ -308,17 +295,12 @@ impl<T: Link> Ops<T> {
     /// Only rtnetlink may call this, as the type describes.
     unsafe extern "C" fn fill_info(skb: *mut sys::sk_buff, dev: *const sys::net_device) -> c_int {
         // SAFETY: A device that rtnetlink describes has its data in place.
-        let values = unsafe { Private::<T>::of(dev) }.driver.describe();
-        let present = (1..)
-            .zip(values.as_ref())
-            .filter_map(|(number, value)| Some((number, (*value)?)));
-        from_result(|| {
-            for (number, value) in present {
-                // SAFETY: rtnetlink lends the message for writing.
-                to_result(unsafe { sys::nla_put_u16(skb, number, value) })?;
-            }
-            Ok(0)
-        })
+        let now = unsafe { Private::<T>::of(dev) }.driver.describe();
+        // SAFETY: rtnetlink lends the message for writing.
+        let put = |number, value| unsafe { sys::nla_put_u16(skb, number, value) };
+        let values = (1..).zip([now.pkey, now.mode, now.umcast]);
+        let mut results = values.filter_map(|(number, value)| Some(put(number, value?)));
+        results.find(|&error| error != 0).unwrap_or(0)
     }
 
     /// # Safety

@@ -301,8 +301,7 @@ impl<'a> Poll<'a> {
 
     /// Hands a packet to the stack. One that lacks the device's link header is dropped.
     ///
-    /// A `lone` one has nothing to merge with, nor has one of over half the most that GRO makes.
-    /// Those skip GRO, unless they would overtake a packet.
+    /// A `lone` one has nothing to merge with, and skips GRO unless it would overtake a packet.
     #[inline(always)]
     pub fn receive(&mut self, mut skb: RxSkb, arrival: Arrival, lone: bool) {
         let napi = self.0.napi.get();
@@ -310,13 +309,12 @@ impl<'a> Poll<'a> {
         if !unsafe { skb.arrive(self.0.device(), arrival) } {
             return;
         }
-        let alone = lone || self.gro_max_sizes().iter().all(|most| skb.len() > most / 2);
         let skb = skb.into_raw();
         // SAFETY: GRO's state belongs to the poll.
         let merging = unsafe { *sys::member!(napi_struct.gro_bitmask).of(napi) };
         // SAFETY: GRO's state belongs to the poll.
         let waiting = unsafe { *sys::member!(napi_struct.gro_rx_count).of(napi) };
-        if alone && merging == 0 && waiting == 0 {
+        if lone && merging == 0 && waiting == 0 {
             // SAFETY: The packet is ours, and the instance is live.
             unsafe { sys::skb_mark_napi_id(skb, napi) };
             // SAFETY: The packet is ours to give, and a poll runs with softirqs off.
@@ -330,11 +328,15 @@ impl<'a> Poll<'a> {
     /// The longest packet that [`Self::receive_merged`] may be given. It is zero if the device is not
     /// to merge packets, or is to keep them apart in a list.
     pub fn merge_limit(&self) -> u16 {
+        let dev = self.0.device();
         // SAFETY: The device outlives its polls.
-        if !unsafe { sys::sys_netdev_merges(self.0.device()) } {
+        if !unsafe { sys::sys_netdev_merges(dev) } {
             return 0;
         }
-        let [ipv6, ipv4] = self.gro_max_sizes();
+        // SAFETY: The device outlives its polls, and the core writes these words whole.
+        let read = |size: *const u32| unsafe { size.read_volatile() };
+        let ipv6 = read(project!(dev, .gro_max_size));
+        let ipv4 = read(sys::member!(net_device.gro_ipv4_max_size).of(dev));
         ipv6.min(ipv4).saturating_sub(1).min(u16::MAX.into()) as u16
     }
 
@@ -351,18 +353,6 @@ impl<'a> Poll<'a> {
     pub fn flush_gro(&mut self) {
         // SAFETY: GRO's state belongs to the poll.
         unsafe { sys::napi_gro_flush(self.0.napi.get(), false) };
-    }
-
-    /// The sizes that GRO stays under, for IPv6 and for IPv4.
-    #[inline(always)]
-    fn gro_max_sizes(&self) -> [u32; 2] {
-        let dev = self.0.device();
-        // SAFETY: The device outlives its polls, and the core writes these words whole.
-        let read = |size: *const u32| unsafe { size.read_volatile() };
-        [
-            read(project!(dev, .gro_max_size)),
-            read(sys::member!(net_device.gro_ipv4_max_size).of(dev)),
-        ]
     }
 
     /// The proof that softirqs are off.

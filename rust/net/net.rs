@@ -34,7 +34,7 @@ pub mod tx;
 pub mod upper;
 
 pub use device::{Device, Driver, FamilyRef, Profile, Ref};
-pub use extack::Refusal;
+pub use extack::{invalid, Refusal};
 pub use family::Family;
 pub use netdev::{Feature, Features, Level, Name, Netdev, Statistics};
 pub use register::{Setup, UnregisteredDevice};

@@ -123,6 +123,11 @@ impl Netdev {
         true
     }
 
+    /// Logs a warning as [`Self::log`] does.
+    pub fn warn(&self, line: fmt::Arguments<'_>) -> bool {
+        self.log(Level::Warning, line)
+    }
+
     /// Whether it is administratively up.
     pub fn is_running(&self) -> bool {
         // SAFETY: By the invariant, the device is live.

@@ -221,18 +221,9 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
         let dev = self.fields_mut();
         dev.netdev_ops = &Ops::<T>::UNDER_PROVIDER;
         let (name, origin, ours) = (dev.name.as_ptr(), dev.name_assign_type, dev.ethtool_ops);
+        let kind = sys::RDMA_NETDEV_IPOIB;
         // SAFETY: The offer keeps the HCA, and the device is new and has the room that it needs.
-        to_result(unsafe {
-            sys::rdma_init_netdev(
-                hca,
-                port,
-                sys::RDMA_NETDEV_IPOIB,
-                name,
-                origin,
-                None,
-                self.raw,
-            )
-        })?;
+        to_result(unsafe { sys::rdma_init_netdev(hca, port, kind, name, origin, None, self.raw) })?;
 
         let dev = self.fields_mut();
         (saved.ops, saved.destructor) = (dev.netdev_ops, dev.priv_destructor);
@@ -299,12 +290,9 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
     /// Makes it visible, with no carrier. Without a provider it starts with one queue each way.
     pub fn register(mut self, setup: Setup<T>, driver: impl PinInit<T, Error>) -> Result<Ref<T>> {
         let (raw, parent) = (self.raw, self.fields().dev.parent);
-        let parent = if parent.is_null() {
-            None
-        } else {
-            // SAFETY: A parent came from a `Placement`, which keeps it for as long as `self` exists.
-            Some(unsafe { kernel::device::Device::get_device(parent.cast()) })
-        };
+        // SAFETY: A parent came from a `Placement`, which keeps it for as long as `self` exists.
+        let hold = || unsafe { kernel::device::Device::get_device(parent.cast()) };
+        let parent = (!parent.is_null()).then(hold);
         // SAFETY: By the invariant, it is a device of `T` with no data, and nothing else sees it.
         unsafe { Private::install(raw, driver, parent, self.family.clone()) }?;
         // SAFETY: The data has just been put in place, with no provider.

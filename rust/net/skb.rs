@@ -192,18 +192,10 @@ impl Skb {
     #[inline(always)]
     pub fn copy_finished(&self, offset: u32, to: &mut [u8]) -> Option<usize> {
         let to = to.get_mut(..self.len().checked_sub(offset)? as usize)?;
-        match self.head().get(offset as usize..) {
-            Some(all) if all.len() == to.len() => to.copy_from_slice(all),
-            _ => {
-                let (place, len) = (to.as_mut_ptr().cast(), to.len() as c_int);
-                // SAFETY: The packet is live, and `to` has `len` bytes.
-                let result =
-                    unsafe { sys::skb_copy_bits(self.as_raw(), offset as c_int, place, len) };
-                if result != 0 {
-                    return None;
-                }
-            }
-        }
+        let (place, len) = (to.as_mut_ptr().cast(), to.len() as c_int);
+        // SAFETY: The packet is live, and `to` has `len` bytes.
+        to_result(unsafe { sys::skb_copy_bits(self.as_raw(), offset as c_int, place, len) })
+            .ok()?;
         if let Some((start, field)) = self.unfinished_checksum() {
             let summed = to.get_mut(start.checked_sub(offset as usize)?..)?;
             let sum = sum(summed);

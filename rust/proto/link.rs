@@ -23,9 +23,10 @@ pub struct Endpoint {
 }
 
 /// The state of an interface.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Link {
     /// Administratively down.
+    #[default]
     Closed,
     /// Up, with its queues stopped: the port lacks the P_Key, or they await a restart.
     Stopped,

@@ -106,15 +106,10 @@ impl Handles {
     /// A handle for the far end of a path from `port`.
     pub fn for_path(self: &Arc<Self>, port: &Port, path: &Path) -> Result<Ah> {
         let (device, mut record) = (port.device().as_raw(), path.0);
+        let any_gid = core::ptr::null();
         // SAFETY: The port is live, and the structures are writable.
         self.create(port, |attr| unsafe {
-            sys::ib_init_ah_attr_from_path(
-                device,
-                port.number(),
-                &mut record,
-                attr,
-                core::ptr::null(),
-            )
+            sys::ib_init_ah_attr_from_path(device, port.number(), &mut record, attr, any_gid)
         })
     }
 

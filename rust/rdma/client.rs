@@ -121,26 +121,19 @@ impl<T: Client> Registration<T> {
             remove: Some(Self::wait_for_unregistration),
             ..Default::default()
         });
-        let unregistering = KBox::pin_init(new_mutex!(()), GFP_KERNEL)?;
-        let background = Queue::new(c"rdma_teardown")?;
-        let state = KBox::pin(
-            State {
-                raw,
-                barrier,
-                unregistering,
-                client,
-                background,
-            },
-            GFP_KERNEL,
-        )?;
+        let state = State {
+            raw,
+            barrier,
+            unregistering: KBox::pin_init(new_mutex!(()), GFP_KERNEL)?,
+            client,
+            background: Queue::new(c"rdma_teardown")?,
+        };
+        let state = KBox::pin(state, GFP_KERNEL)?;
         let address = core::ptr::from_ref(&*state).expose_provenance();
         STATE.cmpxchg(0, address, Full).map_err(|_| EBUSY)?;
         // SAFETY: Only the one task that has set `STATE` gets here.
         unsafe { crate::path::init() };
-        if let Err(error) = Self::register(&state) {
-            STATE.store(0, Release);
-            return Err(error);
-        }
+        Self::register(&state).inspect_err(|_| STATE.store(0, Release))?;
         Ok(Self(state))
     }
 
@@ -211,16 +204,14 @@ impl<T: Client> Registration<T> {
     ) -> *mut sys::net_device {
         // SAFETY: `add` made `data`, and `remove` waits for this call.
         let attached = unsafe { &*data.cast::<Attached<T>>() };
-        // SAFETY: The core lends the GID, if there is one. It lies in a packed message, so it is
-        // read as bytes.
-        let gid = unsafe { gid.cast::<Gid>().as_ref() }.copied();
-        // SAFETY: The core lends the socket address, if there is one.
-        let address = unsafe { ip_address(address) };
         let query = Query {
             port,
             pkey,
-            gid,
-            address,
+            // SAFETY: The core lends the GID, if there is one. It lies in a packed message, so it is
+            // read as bytes.
+            gid: unsafe { gid.cast::<Gid>().as_ref() }.copied(),
+            // SAFETY: The core lends the socket address, if there is one.
+            address: unsafe { ip_address(address) },
         };
         T::find_netdev(&attached.data, &query).map_or(null_mut(), Held::into_raw)
     }

@@ -66,16 +66,13 @@ struct Mailbox {
 }
 
 impl Mailbox {
-    fn new(waker: Waker) -> Result<KBox<Self>> {
-        let (reply, ended) = (SetOnce::new(), SetOnce::new());
-        Ok(KBox::new(
-            Self {
-                reply,
-                ended,
-                waker,
-            },
-            GFP_KERNEL,
-        )?)
+    fn new(waker: Waker) -> Result<Pin<KBox<Self>>> {
+        let this = Self {
+            reply: SetOnce::new(),
+            ended: SetOnce::new(),
+            waker,
+        };
+        Ok(KBox::pin(this, GFP_KERNEL)?)
     }
 
     /// # Safety
@@ -88,23 +85,17 @@ impl Mailbox {
         let mailbox = unsafe { &*mailbox };
         // SAFETY: The CM lends the event for this call.
         let event = unsafe { &*event };
+        let end = |how| mailbox.ended.populate(how);
         match event.event {
-            sys::IB_CM_REP_RECEIVED => {
-                // SAFETY: A reply has 196 bytes of private data.
-                let data = unsafe { *event.private_data.cast() };
-                mailbox.reply.populate(data);
-            }
-            sys::IB_CM_REQ_ERROR | sys::IB_CM_REP_ERROR => {
-                mailbox.ended.populate(Ending::Unanswered);
-            }
-            sys::IB_CM_REJ_RECEIVED => {
-                mailbox.ended.populate(Ending::Rejected);
-            }
-            sys::IB_CM_DREQ_RECEIVED | sys::IB_CM_TIMEWAIT_EXIT => {
-                mailbox.ended.populate(Ending::Disconnected);
-            }
+            // SAFETY: A reply has 196 bytes of private data.
+            sys::IB_CM_REP_RECEIVED => mailbox
+                .reply
+                .populate(unsafe { *event.private_data.cast() }),
+            sys::IB_CM_REQ_ERROR | sys::IB_CM_REP_ERROR => end(Ending::Unanswered),
+            sys::IB_CM_REJ_RECEIVED => end(Ending::Rejected),
+            sys::IB_CM_DREQ_RECEIVED | sys::IB_CM_TIMEWAIT_EXIT => end(Ending::Disconnected),
             _ => return 0,
-        }
+        };
         mailbox.waker.wake();
         // Anything else would have the core destroy the id.
         0
@@ -184,14 +175,9 @@ impl Connection {
         retries: &RetryParams,
         waker: Waker,
     ) -> Result<Self> {
+        let mailbox = Mailbox::new(waker)?;
         // SAFETY: `deliver` takes a mailbox, and never fails.
-        let id = unsafe {
-            Id::new(
-                qp.pd.device(),
-                Some(Mailbox::deliver),
-                Mailbox::new(waker)?.into(),
-            )
-        }?;
+        let id = unsafe { Id::new(qp.pd.device(), Some(Mailbox::deliver), mailbox) }?;
         let mut path = path.0;
         let mut request = sys::ib_cm_req_param {
             primary_path: &mut path,
@@ -223,13 +209,9 @@ impl Connection {
 
     /// How it has ended, if it has.
     pub fn ending(&self) -> Option<Ending> {
-        let is_overdue =
-            self.reply().is_none() && self.deadline.as_ref().is_some_and(Deadline::has_passed);
-        self.id
-            .context
-            .ended
-            .copy()
-            .or(is_overdue.then_some(Ending::Unanswered))
+        let has_passed = self.deadline.as_ref().is_some_and(Deadline::has_passed);
+        let overdue = (has_passed && self.reply().is_none()).then_some(Ending::Unanswered);
+        self.id.context.ended.copy().or(overdue)
     }
 
     /// Moves `qp` to `state` with what the two ends agreed, as changed by `adjust`.
@@ -367,14 +349,9 @@ impl Listener {
             waker,
             device: device.clone(),
         });
+        let backlog = KBox::pin_init(backlog, GFP_KERNEL)?;
         // SAFETY: `arrive` takes a backlog, and a listening id hears only of requests.
-        let id = unsafe {
-            Id::new(
-                device,
-                Some(Self::arrive),
-                KBox::pin_init(backlog, GFP_KERNEL)?,
-            )
-        }?;
+        let id = unsafe { Id::new(device, Some(Self::arrive), backlog) }?;
         // SAFETY: By the invariant of `Id`, the id is live.
         to_result(unsafe { sys::ib_cm_listen(id.raw, service.to_be()) })?;
         Ok(Self(id))
@@ -407,7 +384,7 @@ impl Listener {
         unsafe { (*raw).context = from_ref(&*mailbox).cast_mut().cast() };
         let id = Id {
             raw,
-            context: mailbox.into(),
+            context: mailbox,
             device: backlog.device.clone(),
         };
         // SAFETY: The event was found above to be a request, and `raw` is the id that came with it.

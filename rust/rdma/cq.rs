@@ -20,7 +20,8 @@ struct Handler {
     /// The waker of the one `Poller`, if there is one.
     #[pin]
     waker: SpinLockIrq<Option<Waker>>,
-    /// 1 while an event has been asked for and has not come: the queue is as good as empty.
+    /// 1 while an event has been asked for and has not come: the queue is as good as empty. It then
+    /// needs no poll and no arming, whose doorbell an instruction count cannot see.
     armed: Word,
 }
 

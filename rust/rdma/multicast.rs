@@ -191,14 +191,8 @@ impl Port {
     /// Whether anything in this kernel has joined `group` on this port, or is joining it.
     pub fn knows_group(&self, group: Gid) -> bool {
         let (mut gid, mut record) = (sys::ib_gid { raw: group }, Default::default());
+        let device = self.device().as_raw();
         // SAFETY: The port is live, and both structures are writable.
-        unsafe {
-            sys::ib_sa_get_mcmember_rec(
-                self.device().as_raw(),
-                self.number(),
-                &mut gid,
-                &mut record,
-            ) == 0
-        }
+        unsafe { sys::ib_sa_get_mcmember_rec(device, self.number(), &mut gid, &mut record) == 0 }
     }
 }

@@ -100,10 +100,8 @@ impl Port {
 
     /// The HCA driver's own IPoIB data path, if it has one for this port.
     pub fn rdma_netdev(&self) -> Option<RdmaNetdev> {
-        let (hca, ask) = (
-            self.device.as_raw(),
-            self.device.ops().rdma_netdev_get_params?,
-        );
+        let hca = self.device.as_raw();
+        let ask = self.device.ops().rdma_netdev_get_params?;
         let mut params = sys::rdma_netdev_alloc_params::default();
         // SAFETY: By the invariant the device is live and has this port, and `params` is writable.
         to_result(unsafe { ask(hca, self.number, sys::RDMA_NETDEV_IPOIB, &mut params) }).ok()?;
@@ -293,11 +291,7 @@ impl Port {
     pub fn virtual_function(&self, vf: i32, request: VfRequest<'_>) -> Result {
         let (device, port) = (self.device.as_raw(), self.number);
         // mlx5 takes the number for an index unchecked.
-        if vf < 0
-            || self
-                .virtual_function_count()
-                .is_some_and(|count| vf >= count)
-        {
+        if !(0..self.virtual_function_count().unwrap_or(c_int::MAX)).contains(&vf) {
             return Err(EINVAL);
         }
         to_result(match request {
@@ -358,19 +352,16 @@ unsafe impl<T: Observer> Sync for Subscription<T> {}
 impl<T: Observer> Subscription<T> {
     /// Starts to deliver.
     pub fn new(port: Port, observer: T) -> Result<Self> {
-        let raw = Opaque::new(sys::ib_event_handler {
-            device: port.device.as_raw(),
-            handler: Some(Self::deliver),
-            ..Default::default()
-        });
-        let handler = KBox::pin(
-            Handler {
-                raw,
-                port,
-                observer,
-            },
-            GFP_KERNEL,
-        )?;
+        let handler = Handler {
+            raw: Opaque::new(sys::ib_event_handler {
+                device: port.device.as_raw(),
+                handler: Some(Self::deliver),
+                ..Default::default()
+            }),
+            port,
+            observer,
+        };
+        let handler = KBox::pin(handler, GFP_KERNEL)?;
         // SAFETY: The structure is pinned, and `drop` unregisters it.
         unsafe { sys::ib_register_event_handler(handler.raw.get()) };
         Ok(Self(handler))

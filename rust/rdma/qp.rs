@@ -143,21 +143,15 @@ impl Qp {
             ..Default::default()
         };
         let hca = pd.device();
+        let blocks = hca.has(sys::IBK_BLOCK_MULTICAST_LOOPBACK);
+        // On mlx4, this lets flow rules from user space steer the queue pair's traffic.
+        let steers = hca.has_flow_steering() && !matches!(kind, Kind::SendingDatagram);
+        let shares = hca.has(sys::IBK_RDMA_NETDEV_OPA) && matches!(kind, Kind::SharedDatagram(_));
         for (offered, flag) in [
             (hca.has(sys::IBK_UD_TSO), sys::IB_QP_CREATE_IPOIB_UD_LSO),
-            (
-                hca.has(sys::IBK_BLOCK_MULTICAST_LOOPBACK),
-                sys::IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK,
-            ),
-            // On mlx4, this lets flow rules from user space steer the queue pair's traffic.
-            (
-                hca.has_flow_steering() && !matches!(kind, Kind::SendingDatagram),
-                sys::IB_QP_CREATE_NETIF_QP,
-            ),
-            (
-                hca.has(sys::IBK_RDMA_NETDEV_OPA) && matches!(kind, Kind::SharedDatagram(_)),
-                sys::IB_QP_CREATE_NETDEV_USE,
-            ),
+            (blocks, sys::IB_QP_CREATE_BLOCK_MULTICAST_LOOPBACK),
+            (steers, sys::IB_QP_CREATE_NETIF_QP),
+            (shares, sys::IB_QP_CREATE_NETDEV_USE),
         ] {
             if datagram && offered {
                 attr.create_flags |= flag as u32;
@@ -424,16 +418,13 @@ impl Srq {
         (attr.attr.max_wr, attr.attr.max_sge) = (size.depth, size.sges);
         // SAFETY: The domain is live, and a basic queue needs no more.
         let raw = from_err_ptr(unsafe { sys::ib_create_srq(pd.as_raw(), &mut attr) })?;
-        let pd = pd.clone();
-        Ok(Arc::new(
-            Self {
-                raw,
-                size,
-                pd,
-                stranded,
-            },
-            GFP_KERNEL,
-        )?)
+        let this = Self {
+            raw,
+            size,
+            pd: pd.clone(),
+            stranded,
+        };
+        Ok(Arc::new(this, GFP_KERNEL)?)
     }
 
     /// Keeps `buffers` until the queue has been destroyed.

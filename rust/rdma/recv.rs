@@ -226,7 +226,7 @@ impl<P: Pool> RecvRing<P> {
     }
 
     /// Posts the idle buffers once they are a sixteenth of the deepest ring, or a quarter of this one,
-    /// so that posts stay chains. A ring that is short of its full depth grows if it has run low.
+    /// so that posts stay chains and doorbells few. A ring that is short of its full depth grows if it has run low.
     #[inline]
     pub fn top_up(&mut self) -> Result {
         if self.idle.len() < self.batch {

@@ -112,15 +112,14 @@ impl<S: Source> SendRing<S> {
         }
         let (count, row) = (depth.next_power_of_two() as usize, qp.send.sges as usize);
         let device = qp.pd.device();
-        let slot = || Slot {
-            message: None,
-            plan: Plan::default(),
-            sges: 0,
-            end: 0,
-            failed: false,
-        };
         let buffers = Buffers {
-            slots: kext::filled(count, slot)?,
+            slots: kext::filled(count, || Slot {
+                message: None,
+                plan: Plan::default(),
+                sges: 0,
+                end: 0,
+                failed: false,
+            })?,
             sges: kext::filled(count * row, Sge::default)?,
             row,
             prefixes: Arena::new(device, count, sys::DMA_TO_DEVICE)?,

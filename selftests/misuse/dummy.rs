@@ -10,7 +10,7 @@ use kernel::{
 use kext::netdev::{DeviceSize, RdmaNetdev};
 use net::{
     ethtool::{Coalescing, Ethtool, Rings},
-    link::Link,
+    link::{Attributes, Link},
     napi::{Finished, Poll},
     skb::Skb,
     sysfs::{File, Sysfs},
@@ -141,7 +141,6 @@ impl Ethtool for Dummy {
 
 impl Link for Dummy {
     const KIND: &'static CStr = c"net_misuse";
-    type Attributes = [Option<u16>; 0];
 
     fn size_of_upper(&self) -> DeviceSize {
         DeviceSize::default()
@@ -151,17 +150,21 @@ impl Link for Dummy {
         _: &Device<Self>,
         _: &Rtnl,
         _: UnregisteredDevice<'_, Self>,
-        _: Self::Attributes,
+        _: Attributes,
     ) -> Result<(), Refusal> {
         UNSUPPORTED
     }
 
-    fn change(_: &Device<Self>, _: &Rtnl, _: Self::Attributes) -> Result<(), Refusal> {
+    fn change(_: &Device<Self>, _: &Rtnl, _: Attributes) -> Result<(), Refusal> {
         UNSUPPORTED
     }
 
-    fn describe(&self) -> Self::Attributes {
-        []
+    fn describe(&self) -> Attributes {
+        Attributes {
+            pkey: None,
+            mode: None,
+            umcast: None,
+        }
     }
 }
 

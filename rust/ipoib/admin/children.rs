@@ -19,10 +19,7 @@ pub(crate) fn link_changed(dev: &Device<Interface>, rtnl: &Rtnl, up: bool) {
         return dev.set_child_state(rtnl, state);
     }
     for child in dev.siblings().children(rtnl) {
-        if matches!(
-            child.child_state(rtnl),
-            ChildState::Follows | ChildState::Lags { .. }
-        ) {
+        if let ChildState::Follows | ChildState::Lags { .. } = child.child_state(rtnl) {
             child.set_child_state(rtnl, ChildState::Lags { up });
         }
     }
@@ -61,10 +58,8 @@ pub(super) fn create(parent: &Device<Interface>, rtnl: &Rtnl, text: &[u8]) -> Re
         .zip(stem)
         .map(|(to, from)| *to = *from)
         .count();
-    write!(
-        Formatter::new(name.get_mut(len..).ok_or(EINVAL)?),
-        ".{key:04x}"
-    )?;
+    let rest = name.get_mut(len..).ok_or(EINVAL)?;
+    write!(Formatter::new(rest), ".{key:04x}")?;
     let name = CStr::from_bytes_until_nul(&name).map_err(|_| EINVAL)?;
 
     // It belongs to whoever owns the HCA, even if they have lent the parent to another namespace.
@@ -73,15 +68,8 @@ pub(super) fn create(parent: &Device<Interface>, rtnl: &Rtnl, text: &[u8]) -> Re
     let room = parent.port().child_device_size();
     let unregistered = UnregisteredDevice::new(family, rtnl, name, Some(&place), room)?;
     let origin = Origin::Sysfs(parent.hold());
-    Interface::create(
-        parent.siblings(),
-        rtnl,
-        unregistered,
-        origin,
-        pkey,
-        parent.state.config().guid,
-    )
-    .map(drop)
+    let guid = parent.state.config().guid;
+    Interface::create(parent.siblings(), rtnl, unregistered, origin, pkey, guid).map(drop)
 }
 
 /// Leaves the deletion to the RTNL job, since a sysfs write cannot wait for it.

@@ -13,7 +13,7 @@ use core::ops::Range;
 use kernel::prelude::*;
 use net::{
     ethtool::{Coalescing, Ethtool, Rings},
-    Device, Refusal, Rtnl, Statistics,
+    invalid, Device, Refusal, Rtnl, Statistics,
 };
 
 /// Gives a link that is up `count` channels, or else goes back to those that it had.
@@ -80,10 +80,7 @@ impl Ethtool for Interface {
         // In enhanced mode the sends are not ours, and the most that we offer is zero.
         let least_tx = dev.rings().1.tx.min(MAX_SEGMENTS.into());
         if rings.rx < least_rx || rings.tx < least_tx {
-            return Err(Refusal(
-                EINVAL,
-                c"The rings need at least 16 receives and 64 sends",
-            ));
+            return invalid(c"The rings need at least 16 receives and 64 sends");
         }
         let old = dev.state.config().rings;
         if rings == old {
@@ -106,16 +103,11 @@ impl Ethtool for Interface {
     }
 
     fn set_channels(dev: &Device<Self>, rtnl: &Rtnl, count: u32) -> Result {
-        let (result, count) = match dev.netdev().is_running() {
-            true => (
-                restart_with_channels(dev, rtnl, count),
-                dev.datapath.channel_count() as u32,
-            ),
-            false => (
-                dev.set_queue_count(rtnl, count),
-                dev.netdev().tx_queues() as u32,
-            ),
+        let result = match dev.netdev().is_running() {
+            true => restart_with_channels(dev, rtnl, count),
+            false => dev.set_queue_count(rtnl, count),
         };
+        let count = dev.netdev().tx_queues() as u32;
         dev.state
             .change_config(rtnl, |config| config.channels = count);
         result
@@ -127,7 +119,7 @@ impl Ethtool for Interface {
 
     fn set_coalescing(dev: &Device<Self>, rtnl: &Rtnl, new: Coalescing) -> Result<(), Refusal> {
         let (Ok(usecs), Ok(frames)) = (new.usecs.try_into(), new.frames.try_into()) else {
-            return Err(Refusal(EINVAL, c"rx-usecs and rx-frames go up to 65535"));
+            return invalid(c"rx-usecs and rx-frames go up to 65535");
         };
         // Scripts set these on every HCA, so one that cannot moderate is no error.
         match dev.datapath.qps.moderate(0, usecs, frames) {

@@ -10,24 +10,22 @@ use crate::{
 };
 use kernel::prelude::*;
 use kext::netdev::DeviceSize;
-use net::{link::Link, Device, Refusal, Rtnl, UnregisteredDevice};
+use net::{
+    invalid,
+    link::{Attributes, Link},
+    Device, Refusal, Rtnl, UnregisteredDevice,
+};
 use proto::{
-    address::{LinkAddress, PKey},
+    address::{Guid, LinkAddress, PKey},
     text::Mode,
 };
-
-/// `IFLA_IPOIB_PKEY`, `IFLA_IPOIB_MODE` and `IFLA_IPOIB_UMCAST`.
-type Request = [Option<u16>; 3];
 
 fn parse_mode(value: Option<u16>) -> Result<Option<Mode>, Refusal> {
     match value {
         None => Ok(None),
         Some(0) => Ok(Some(Mode::Datagram)),
         Some(1) => Ok(Some(Mode::Connected)),
-        Some(_) => Err(Refusal(
-            EINVAL,
-            c"The mode is neither datagram nor connected",
-        )),
+        Some(_) => invalid(c"The mode is neither datagram nor connected"),
     }
 }
 
@@ -43,7 +41,6 @@ fn explain(error: Error) -> Refusal {
 
 impl Link for Interface {
     const KIND: &'static CStr = c"ipoib";
-    type Attributes = Request;
 
     fn size_of_upper(&self) -> DeviceSize {
         self.port().child_device_size()
@@ -53,34 +50,28 @@ impl Link for Interface {
         parent: &Device<Self>,
         rtnl: &Rtnl,
         unregistered: UnregisteredDevice<'_, Self>,
-        request @ [pkey, new_mode, _]: Request,
+        request: Attributes,
     ) -> Result<(), Refusal> {
         if parent.parent().is_some() {
-            return Err(Refusal(EINVAL, c"A child cannot have children"));
+            return invalid(c"A child cannot have children");
         }
-        let pkey = pkey.map_or(parent.state.shown().identity.pkey, PKey::new);
+        let parents = parent.state.shown().identity.pkey;
+        let pkey = request.pkey.map_or(parents, PKey::new);
         if !pkey.is_valid() {
-            return Err(Refusal(EINVAL, c"P_Keys 0 and 0x8000 name no partition"));
+            return invalid(c"P_Keys 0 and 0x8000 name no partition");
         }
-        let new_mode = parse_mode(new_mode)?.unwrap_or(Mode::Datagram);
+        let new_mode = parse_mode(request.mode)?.unwrap_or(Mode::Datagram);
         if new_mode == Mode::Connected {
             mode::check_connected(parent.port())?;
         }
         let mtu = unregistered.mtu();
         if mtu.is_some_and(|mtu| !mtu::is_allowed(parent.port(), new_mode, mtu)) {
-            return Err(Refusal(
-                EINVAL,
-                c"The port cannot have that MTU in this mode",
-            ));
+            return invalid(c"The port cannot have that MTU in this mode");
         }
-        let guid = LinkAddress::parse(&unregistered.address().map_err(explain)?)
-            .destination
-            .gid
-            .guid();
-        let guid = if guid.0 == 0 {
-            parent.state.config().guid
-        } else {
-            GuidChoice::Proposed(guid)
+        let address = LinkAddress::parse(&unregistered.address().map_err(explain)?);
+        let guid = match address.destination.gid.guid() {
+            Guid(0) => parent.state.config().guid,
+            guid => GuidChoice::Proposed(guid),
         };
         let origin = Origin::Netlink(parent.hold());
         let dev = Interface::create(parent.siblings(), rtnl, unregistered, origin, pkey, guid)
@@ -95,28 +86,22 @@ impl Link for Interface {
     }
 
     /// The P_Key is ignored: tools send back all that they read.
-    fn change(
-        dev: &Device<Self>,
-        rtnl: &Rtnl,
-        [_, new_mode, umcast]: Request,
-    ) -> Result<(), Refusal> {
-        if let Some(new_mode) = parse_mode(new_mode)? {
+    fn change(dev: &Device<Self>, rtnl: &Rtnl, request: Attributes) -> Result<(), Refusal> {
+        if let Some(new_mode) = parse_mode(request.mode)? {
             mode::set(dev, rtnl, new_mode)?;
         }
-        if let Some(umcast) = umcast {
+        if let Some(umcast) = request.umcast {
             set_umcast(dev, rtnl, umcast != 0);
         }
         Ok(())
     }
 
-    fn describe(&self) -> Request {
+    fn describe(&self) -> Attributes {
         let config = self.state.config();
-        let connected = config.mode == Mode::Connected;
-        [
-            self.state.shown().identity.pkey.get(),
-            connected.into(),
-            config.umcast.into(),
-        ]
-        .map(Some)
+        Attributes {
+            pkey: Some(self.state.shown().identity.pkey.get()),
+            mode: Some((config.mode == Mode::Connected).into()),
+            umcast: Some(config.umcast.into()),
+        }
     }
 }

@@ -106,9 +106,9 @@ impl Diagnosis {
 /// Returns whether the rate limit let the line through.
 fn log(pass: &Pass<'_>, cause: Cause, groups: Option<&Groups>) -> bool {
     match groups.map(Groups::broadcast_gid) {
-        Some(gid) => pass.warn(format_args!(
+        Some(gid) => pass.netdev.warn(format_args!(
             "cannot join the broadcast group {gid}: {cause}; retrying"
         )),
-        None => pass.warn(format_args!("no carrier: {cause}")),
+        None => pass.netdev.warn(format_args!("no carrier: {cause}")),
     }
 }

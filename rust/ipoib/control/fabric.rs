@@ -113,7 +113,7 @@ impl Fabric {
         });
         let fixed_qkey = provider.and(port.limits.netdev_qkey);
         if let Some(fixed) = fixed_qkey.filter(|&fixed| fixed != params.qkey) {
-            pass.warn(format_args!(
+            pass.netdev.warn(format_args!(
                 "the partition's Q_Key is {:#x}, but this HCA's enhanced mode receives only \
                      {fixed:#x}; load the module with ipoib_enhanced=0",
                 params.qkey

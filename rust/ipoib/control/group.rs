@@ -10,7 +10,6 @@ use super::{
 use crate::{
     counters::Counter,
     datapath::{Attachment, MissPolicy, NextHop},
-    params,
 };
 use kernel::{prelude::*, sync::Arc};
 use proto::{
@@ -74,10 +73,7 @@ impl Group {
         if self.state != old {
             self.outdated = true;
             pass.status.update(self.row(gid));
-            pass.debug(
-                &params::MULTICAST_DEBUG,
-                format_args!("group {gid}: {:?}", self.state),
-            );
+            pass.debug_group(format_args!("group {gid}: {:?}", self.state));
         }
         match action? {
             Action::Join(role) => return Some(role),
@@ -94,7 +90,7 @@ impl Group {
         // A group with no listener is nothing to complain of, and the broadcast group's failures
         // get a diagnosis.
         if self.state.role() == Role::Full && context.like.is_some() {
-            let once = &mut context.log_once;
+            let once = &mut *context.log_once;
             once.log(pass, why, format_args!("join the multicast group {gid}"));
         }
         self.step(pass, gid, Event::Failed(why, kext::random_u32()));

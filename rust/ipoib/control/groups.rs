@@ -117,7 +117,7 @@ impl Groups {
             }
         }
         if count > MAX_SUBSCRIPTIONS {
-            pass.warn(format_args!(
+            pass.netdev.warn(format_args!(
                 "joining only {MAX_SUBSCRIPTIONS} multicast groups"
             ));
         }

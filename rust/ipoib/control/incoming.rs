@@ -6,7 +6,7 @@ use super::{
     channels::{Channels, Sizes},
     pass::Pass,
 };
-use crate::{counters::Counter, datapath::DRAIN_MARKER, params, port::MAX_CHANNELS};
+use crate::{counters::Counter, datapath::DRAIN_MARKER, port::MAX_CHANNELS};
 use kernel::{prelude::*, sync::Arc};
 use proto::{
     address::{Destination, Gid, Lid, PKey},
@@ -47,10 +47,10 @@ impl Accepted {
         let Some(action) = self.state.step(event, self.shared, pass.now) else {
             return;
         };
-        pass.debug(
-            &params::DEBUG,
-            format_args!("connection from {}: {:?}", self.peer.gid, self.state),
-        );
+        pass.debug(format_args!(
+            "connection from {}: {:?}",
+            self.peer.gid, self.state
+        ));
         self.connection = None;
         // If either verb fails, the drain's deadline ends the connection.
         match action {

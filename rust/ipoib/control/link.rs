@@ -12,7 +12,6 @@ use super::{
 use crate::{
     counters::Counter,
     datapath::Fault,
-    params,
     port::MAX_CHANNELS,
     state::{GuidChoice, Membership, PortStatus, Start},
 };
@@ -27,6 +26,7 @@ use proto::{
     time::{Progress, Time},
 };
 
+#[derive(Default)]
 pub(super) struct LinkControl {
     link: Link,
     /// There while the link has an endpoint.
@@ -44,7 +44,7 @@ pub(super) struct LinkControl {
     /// Where peers last knew us to be.
     last_endpoint: Option<Endpoint>,
     /// The partition when the link went up. The stack's multicast list may still name it.
-    first_pkey: PKey,
+    first_pkey: Option<PKey>,
     /// The microseconds and frames that each channel's completion queues were last given.
     moderation: [(u16, u16); MAX_CHANNELS],
     diagnosis: Diagnosis,
@@ -53,31 +53,12 @@ pub(super) struct LinkControl {
 }
 
 impl LinkControl {
-    pub(super) fn new() -> Self {
-        Self {
-            link: Link::Closed,
-            fabric: None,
-            queues: None,
-            channels: None,
-            provider_restarts: 0,
-            survey_at: None,
-            restart_at: Time(0),
-            tick_at: Time(0),
-            lmc: 0,
-            last_endpoint: None,
-            first_pkey: PKey::INVALID,
-            moderation: Default::default(),
-            diagnosis: Diagnosis::default(),
-            last_fault: ("", Time(0)),
-        }
-    }
-
     /// Moves the link on, and makes its new state true. Only a step forward can fail.
     fn step(&mut self, pass: &mut Pass<'_>, event: Event) -> Result {
         let old = self.link;
         let actions = self.link.step(event);
         if self.link != old {
-            pass.debug(&params::DEBUG, format_args!("link: {:x?}", self.link));
+            pass.debug(format_args!("link: {:x?}", self.link));
         }
         if let Some(fabric) = self.fabric.take_if(|_| actions.detach) {
             pass.netdev.set_carrier(false);
@@ -94,13 +75,8 @@ impl LinkControl {
         if let Some(partition) = actions.start {
             self.restart_at = pass.now.after(TICK_MS);
             let channels = self.channels.as_mut().ok_or(ENETDOWN);
-            match channels.and_then(|channels| Queues::start(pass, partition, channels)) {
-                Ok(queues) => self.queues = Some(queues),
-                Err(error) => {
-                    self.link.step(Event::Reset);
-                    return Err(error);
-                }
-            }
+            let queues = channels.and_then(|channels| Queues::start(pass, partition, channels));
+            self.queues = Some(queues.inspect_err(|_| _ = self.link.step(Event::Reset))?);
         }
         if let Some(partition) = self.link.partition() {
             let start = pass.netdev.provider().map(|_| Start {
@@ -111,14 +87,9 @@ impl LinkControl {
             pass.publish(|found| found.start = start);
         }
         if let (Some(endpoint), Some(partition)) = (actions.attach, self.link.partition()) {
-            let former = self.first_pkey != partition.pkey;
-            match Fabric::new(pass, partition.pkey, endpoint, self.lmc, former) {
-                Ok(fabric) => self.fabric = Some(fabric),
-                Err(error) => {
-                    self.link.step(Event::PortLost);
-                    return Err(error);
-                }
-            }
+            let former = self.first_pkey != Some(partition.pkey);
+            let fabric = Fabric::new(pass, partition.pkey, endpoint, self.lmc, former);
+            self.fabric = Some(fabric.inspect_err(|_| _ = self.link.step(Event::PortLost))?);
         }
         Ok(())
     }
@@ -130,7 +101,7 @@ impl LinkControl {
 
     pub(super) fn open(&mut self, pass: &mut Pass<'_>, instances: &[Napi]) -> Result {
         self.channels = Some(Channels::new(pass, instances)?);
-        self.first_pkey = pass.shown.identity.pkey;
+        self.first_pkey = Some(pass.shown.identity.pkey);
         self.step(pass, Event::Open)?;
         let result = self.survey(pass);
         if result.is_err() {
@@ -236,7 +207,7 @@ impl LinkControl {
     fn log_fault(&mut self, pass: &Pass<'_>, fault: &'static str, rest: fmt::Arguments<'_>) {
         let (last, quiet_until) = self.last_fault;
         let is_repeat = fault == last && pass.now < quiet_until;
-        if is_repeat || pass.warn(format_args!("{fault}{rest}")) {
+        if is_repeat || pass.netdev.warn(format_args!("{fault}{rest}")) {
             self.last_fault = (fault, pass.now.after(2 * Progress::PATIENCE_MS));
         }
     }
@@ -307,11 +278,8 @@ impl LinkControl {
         self.check_datagrams(pass);
         if pass.has(Change::Port) || self.survey_at.is_some_and(|at| pass.now >= at) {
             if let Err(error) = self.survey(pass) {
-                self.log_fault(
-                    pass,
-                    "cannot start on the port",
-                    format_args!(": {error:?}; retrying"),
-                );
+                let fault = "cannot start on the port";
+                self.log_fault(pass, fault, format_args!(": {error:?}; retrying"));
             }
         }
         pass.wake_at(self.survey_at);

@@ -4,6 +4,7 @@
 
 use super::{pass::Pass, peers::Peers, sa::Requester};
 use crate::datapath::{LidSet, UnknownSender};
+use core::mem::swap;
 use kernel::prelude::*;
 use proto::{
     address::{Gid, Lid},
@@ -79,7 +80,7 @@ impl MoveDetector {
         for place in &mut self.queries {
             place.take_if(|asked| asked.lid.same_port(lid, self.lmc));
         }
-        pass.datapath.learn_lid(lid);
+        pass.datapath.lids(|lids| lids.known.insert(lid));
     }
 
     /// Has the receive path know only our own LID and those of paths, since LIDs can change hands.
@@ -94,7 +95,7 @@ impl MoveDetector {
         }
         let cache = &peers.paths.cache;
         cache.for_each_trusted_lid(|lid| known.insert(lid));
-        pass.datapath.set_known_lids(known);
+        pass.datapath.lids(|it| swap(&mut it.known, &mut known));
     }
 
     /// Doubts the paths of the peers that turn out to have moved.
@@ -115,14 +116,15 @@ impl MoveDetector {
                 // The SA knows no such port in our partition.
                 Some(Err(error)) if error == EINVAL => {}
                 // The next packet from there tries again.
-                Some(Err(_)) => pass.datapath.forget_lid(asked.lid),
+                Some(Err(_)) => drop(pass.datapath.lids(|it| it.known.remove(asked.lid))),
             }
             *place = None;
         }
 
         // Each LID is reported once between sweeps, so this ends even in a flood.
         while let Some(place) = self.queries.iter_mut().find(|place| place.is_none()) {
-            let Some(UnknownSender { lid, gid }) = pass.datapath.take_unknown_sender() else {
+            let oldest = pass.datapath.lids(|lids| lids.unknown.remove(0));
+            let Some(Ok(UnknownSender { lid, gid })) = oldest else {
                 break;
             };
             if let Some(gid) = gid {

@@ -6,7 +6,6 @@ use super::{channels::Channels, pass::Pass};
 use crate::{
     counters::Counter,
     datapath::{ConnectionId, ConnectionRoute, MissPolicy, TxConnection, CONNECTION_DEPTH},
-    params,
 };
 use kernel::{prelude::*, sync::Arc};
 use proto::{
@@ -139,10 +138,7 @@ impl Outgoing {
         let action = self.state.step(event, pass.now);
         if self.state != old {
             self.changed = true;
-            pass.debug(
-                &params::DEBUG,
-                format_args!("connection to {}: {:?}", key.gid, self.state),
-            );
+            pass.debug(format_args!("connection to {}: {:?}", key.gid, self.state));
         }
         if let Some(attempt) = self.attempt.take_if(|_| action == Some(Action::Close)) {
             let ring = pass

@@ -6,6 +6,7 @@ use super::status_table::StatusWriter;
 use crate::{
     counters::Counters,
     datapath::Handle,
+    params,
     port::Port,
     state::{Config, Found, Shown, State},
 };
@@ -153,8 +154,17 @@ impl<'a> Pass<'a> {
         }
     }
 
-    /// Traces a change of state, and logs it if `level` says so.
-    pub(super) fn debug(&self, level: &Integer, line: fmt::Arguments<'_>) {
+    /// Traces a change of state of the link, a path or a connection, and logs it on request.
+    pub(super) fn debug(&self, line: fmt::Arguments<'_>) {
+        self.log_state(&params::DEBUG, line);
+    }
+
+    /// Traces a change of state of a group, and logs it on request.
+    pub(super) fn debug_group(&self, line: fmt::Arguments<'_>) {
+        self.log_state(&params::MULTICAST_DEBUG, line);
+    }
+
+    fn log_state(&self, level: &Integer, line: fmt::Arguments<'_>) {
         trace::state(self.netdev.name().as_c_str(), line);
         if level.get() > 0 {
             self.netdev.log(Level::Info, line);
@@ -169,11 +179,6 @@ impl<'a> Pass<'a> {
     pub(super) fn trace_cm<T>(&self, step: &CStr, gid: Gid, result: &Result<T>) {
         let name = self.netdev.name();
         trace::cm(name.as_c_str(), step, gid.to_bytes(), status(result));
-    }
-
-    /// Logs a warning, unless the rate limit is spent. Says whether it did.
-    pub(super) fn warn(&self, line: fmt::Arguments<'_>) -> bool {
-        self.netdev.log(Level::Warning, line)
     }
 
     /// Our private data, in a connection request or a reply.

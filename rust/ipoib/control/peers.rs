@@ -9,10 +9,7 @@ use super::{
     paths::{Lookup, Paths},
     rows::{PeerRow, Row},
 };
-use crate::{
-    datapath::{MissPolicy, NextHop, Report, MAX_CONNECTIONS},
-    params,
-};
+use crate::datapath::{MissPolicy, NextHop, Report, MAX_CONNECTIONS};
 use kernel::{
     prelude::*,
     rbtree::{RBTree, RBTreeNodeReservation},
@@ -76,10 +73,7 @@ impl Peer {
         self.state.step(event, pass.now);
         if self.state != old {
             self.outdated = true;
-            pass.debug(
-                &params::DEBUG,
-                format_args!("path to {}: {:?}", key.gid, self.state),
-            );
+            pass.debug(format_args!("path to {}: {:?}", key.gid, self.state));
         }
     }
 
@@ -101,7 +95,7 @@ impl Peer {
         let next_hop = NextHop::new(key, Some((ah, lid)))?;
         if let Some(old) = self.lid().filter(|&old| old != lid) {
             // Whoever is heard from the old LID next has moved there.
-            pass.datapath.forget_lid(old);
+            pass.datapath.lids(|lids| lids.known.remove(old));
             self.outgoing.reset(pass, key);
         }
         (self.path, self.outdated) = (Some(path), true);

@@ -62,7 +62,11 @@ impl LogOnce {
             Failure::Silent => Cause::Silent,
             Failure::Local => Cause::Resources,
         };
-        if self.0 != Some(failure) && pass.warn(format_args!("cannot {what}: {why}; retrying")) {
+        if self.0 != Some(failure)
+            && pass
+                .netdev
+                .warn(format_args!("cannot {what}: {why}; retrying"))
+        {
             self.0 = Some(failure);
         }
     }

@@ -58,7 +58,7 @@ pub(crate) struct UnknownSender {
     pub(crate) gid: Option<Gid>,
 }
 
-pub(super) struct Lids {
+pub(crate) struct Lids {
     /// Our own, those of our paths, and those that have been reported since the last sweep.
     pub(crate) known: LidSet,
     pub(crate) unknown: KVec<UnknownSender>,

@@ -7,7 +7,7 @@
 
 use super::{
     enhanced::EnhancedSender,
-    lids::{LidSet, UnknownSender},
+    lids::Lids,
     rc::{TxConnection, TxConnections},
     routes::{ConnectionId, ConnectionRoute, Lookup, MissPolicy, NextHop, Routes},
     rx::{self, DatagramReceiver, LocalAddress, Rx, RxConnection, RxConnectionEvents},
@@ -25,7 +25,7 @@ use core::{
 use kernel::{prelude::*, rbtree::RBTreeNode, sync::Arc};
 use net::{ethtool::Rings, napi::Napi, pool::Pool, tx::Locks};
 use proto::{
-    address::{Destination, Gid, Lid},
+    address::{Destination, Gid},
     text::Mode,
 };
 use rdma::{
@@ -79,6 +79,11 @@ impl DataPath {
     /// Works on the receive side of a channel under its lock.
     fn rx<R>(&self, channel: usize, work: impl FnOnce(&mut Rx) -> R) -> Option<R> {
         self.rx_lock(channel).lock().as_deref_mut().map(work)
+    }
+
+    /// Works on the LIDs that datagrams come from, unless the HCA's driver receives them all.
+    pub(crate) fn lids<R>(&self, work: impl FnOnce(&mut Lids) -> R) -> Option<R> {
+        self.receiver(|receiver| work(&mut receiver.lids))
     }
 
     /// Works on what receives datagrams, unless the HCA's driver receives them all.
@@ -301,29 +306,6 @@ impl Handle<'_> {
         self.counters
             .add(Counter::TxUnresolved, dropped.unwrap_or(0));
         dropped.is_some()
-    }
-}
-
-/// The LIDs that datagrams come from.
-impl DataPath {
-    /// Replaces the set of those that need no report.
-    pub(crate) fn set_known_lids(&self, mut known: LidSet) {
-        self.receiver(|receiver| swap(&mut receiver.lids.known, &mut known));
-    }
-
-    /// Has the next datagram from `lid` reported.
-    pub(crate) fn forget_lid(&self, lid: Lid) {
-        self.receiver(|receiver| receiver.lids.known.remove(lid));
-    }
-
-    /// Has no datagram from `lid` reported.
-    pub(crate) fn learn_lid(&self, lid: Lid) {
-        self.receiver(|receiver| receiver.lids.known.insert(lid));
-    }
-
-    /// Takes the oldest report of a sender whose LID was not known.
-    pub(crate) fn take_unknown_sender(&self) -> Option<UnknownSender> {
-        self.receiver(|receiver| receiver.lids.unknown.remove(0).ok())?
     }
 }
 

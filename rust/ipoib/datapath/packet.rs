@@ -49,15 +49,8 @@ fn headers_to_finish(skb: &Skb) -> Option<Headers> {
 /// Copies `bytes` to the start of `prefix`, and returns the copy.
 #[inline]
 fn copy_to<'a>(prefix: &'a mut [u8], bytes: &[u8]) -> Option<&'a mut [u8]> {
-    /// The wire's header, IPv4, and TCP with a timestamp.
-    const USUAL: usize = HEADER_LEN + 20 + 32;
-
     let copy = prefix.get_mut(..bytes.len())?;
-    match (copy.first_chunk_mut::<USUAL>(), bytes.try_into()) {
-        // A constant length needs no call of `memcpy`.
-        (Some(copy), Ok(bytes)) => *copy = bytes,
-        _ => copy.copy_from_slice(bytes),
-    }
+    copy.copy_from_slice(bytes);
     Some(copy)
 }
 

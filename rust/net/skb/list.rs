@@ -108,13 +108,6 @@ impl List {
         }
     }
 
-    /// The transmit queue of the packet at the front.
-    pub fn first_queue(&self) -> Option<usize> {
-        // SAFETY: By the invariant we own the first packet if there is one, and it is only lent.
-        let first = || ManuallyDrop::new(unsafe { Skb::from_raw(self.first) });
-        (!self.is_empty()).then(|| first().queue())
-    }
-
     /// Takes the packet at the front.
     #[inline]
     pub fn pop(&mut self) -> Option<Skb> {

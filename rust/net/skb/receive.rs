@@ -134,9 +134,6 @@ impl RxSkb {
 
     /// Steps over the link header and records how the packet came. Fails if there is no header.
     ///
-    /// A packet that is all head is summed here, which is cheaper than the stack's general way.
-    /// The stack still checks the sum.
-    ///
     /// # Safety
     ///
     /// `dev` is live until the packet has been given to the stack.
@@ -152,17 +149,11 @@ impl RxSkb {
         let mac_header = fields.data.addr().wrapping_sub(fields.head.addr());
         fields.data = fields.data.wrapping_add(len.into());
         fields.len -= u32::from(len);
-        let all_head = fields.data_len == 0;
         sys::member!(sk_buff.mac_header).set(fields, mac_header as u16);
         sys::member!(sk_buff.protocol).set(fields, arrival.protocol.to_be());
-        let summed = if arrival.verified {
-            sys::CHECKSUM_UNNECESSARY
-        } else if all_head {
-            let sum = super::sum(self.0.head());
-            sys::member!(sk_buff.csum).set(self.0.fields_mut(), sum);
-            sys::CHECKSUM_COMPLETE
-        } else {
-            sys::CHECKSUM_NONE
+        let summed = match arrival.verified {
+            true => sys::CHECKSUM_UNNECESSARY,
+            false => sys::CHECKSUM_NONE,
         };
         // SAFETY: By the invariant of `Skb` the packet is ours, and this sets two of its fields.
         unsafe { sys::sys_skb_set_arrival(self.0.as_raw(), arrival.audience as u8, summed as u8) };

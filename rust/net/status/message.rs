@@ -73,16 +73,20 @@ unsafe fn put(skb: *mut sys::sk_buff, number: u16, value: Value<'_>) -> Result {
 /// `skb` is valid for writing, and the family has been registered.
 pub(super) unsafe fn append<'a>(
     skb: *mut sys::sk_buff,
-    Header {
-        port,
-        sequence,
-        flags,
-        command,
-    }: Header,
+    to: Header,
     attributes: impl IntoIterator<Item = (u16, Value<'a>)>,
 ) -> Result {
     // SAFETY: By this function's contract the buffer is valid, and the static family is complete.
-    let header = unsafe { sys::genlmsg_put(skb, port, sequence, FAMILY.0.get(), flags, command) };
+    let header = unsafe {
+        sys::genlmsg_put(
+            skb,
+            to.port,
+            to.sequence,
+            FAMILY.0.get(),
+            to.flags,
+            to.command,
+        )
+    };
     if header.is_null() {
         return Err(EMSGSIZE);
     }
@@ -132,14 +136,7 @@ pub fn notify<'a>(
     }
     // SAFETY: The buffer is null or ours.
     unsafe { sys::nlmsg_free(skb) };
+    let error = -(kernel::bindings::ENOBUFS as c_int);
     // SAFETY: RCU keeps the family and the namespace.
-    unsafe {
-        sys::genl_set_err(
-            family,
-            namespace,
-            0,
-            0,
-            -(kernel::bindings::ENOBUFS as c_int),
-        )
-    };
+    unsafe { sys::genl_set_err(family, namespace, 0, 0, error) };
 }

@@ -90,7 +90,11 @@ impl Routes {
 
     /// A queue that has released packets at a route.
     pub(crate) fn next_released_queue(&self, key: &Destination) -> Option<usize> {
-        self.with(key, |_, slow, _| slow.released.first_queue())?
+        let mut queue = None;
+        self.with(key, |_, slow, _| {
+            slow.released.for_each(|skb| queue = Some(skb.queue()))
+        });
+        queue
     }
 
     /// Takes the released packets of one queue, whose lock the caller holds.

@@ -36,11 +36,6 @@ use rdma::{
     recv::{Received, RecvRing},
 };
 
-/// A message over this size normally skips GRO. The stack would then fetch its headers one by one,
-/// so it is given [`HEADERS`] bytes at once.
-const UNMERGED: usize = 32 << 10;
-const HEADERS: usize = 128;
-
 /// Who we are on the fabric.
 #[derive(Clone, Copy)]
 pub(crate) struct LocalAddress {
@@ -329,17 +324,14 @@ impl<'a, 'b> Batch<'a, 'b> {
         header: [u8; HEADER_LEN],
         skip: usize,
     ) -> Result<RxSkb> {
-        let start = match message.left() {
-            len if len <= skip + COPY_BREAK => len,
-            len if len > UNMERGED => skip + HEADERS,
-            _ => skip,
-        };
+        let is_small = message.left() <= skip + COPY_BREAK;
+        let start = if is_small { message.left() } else { skip };
         let copied = message.peek().get(skip..start).ok_or(EIO)?;
         let mut skb = self
             .poll
             .packet(ROOM, &link_header(header), copied)
             .ok_or(ENOMEM)?;
-        if start == message.left() {
+        if is_small {
             return Ok(skb);
         }
         let mut start = start as u32;
