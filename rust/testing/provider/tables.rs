@@ -15,8 +15,6 @@ use crate::{
     time::{Time, NEVER},
 };
 use core::{marker::PhantomData, ptr::NonNull};
-use event::Moderation;
-use fault::{Held, MAX_HELD};
 use kernel::{
     fmt,
     prelude::*,
@@ -33,6 +31,9 @@ pub const MAX_QPS: u16 = 8192;
 ///
 /// Sends leave promptly, so a deep queue need not have room for its worst case.
 const MAX_SEND_SEGMENTS: usize = 16384;
+
+/// The most completions that are held on a bus. One more releases the oldest.
+const MAX_HELD: usize = 16384;
 
 /// Further misuses of a device are only counted.
 const LOGGED_MISUSES: u64 = 10;
@@ -377,11 +378,34 @@ impl Completion {
     }
 }
 
+/// A completion that has yet to reach its CQ.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Held {
+    pub(crate) completion: Completion,
+    cq: u16,
+    until: Time,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Armed {
     No,
     Solicited,
     Any,
+}
+
+/// An armed CQ's event waits for `count` completions, but only for `micros` after the first.
+///
+/// A count of zero is never reached, and a period of zero turns moderation off.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Moderation {
+    pub(crate) count: u16,
+    pub(crate) micros: u16,
+    /// The completions that the next event stands for.
+    pending: u16,
+    /// When that event is due, if there are any.
+    until: Time,
+    /// The CQ is in [`Tables::moderated`].
+    listed: bool,
 }
 
 pub(crate) struct Cq {

@@ -12,7 +12,6 @@ use crate::{
         Fabric, HcaId, PortId, Queues,
     },
     value::Flag,
-    NAME,
 };
 use core::fmt::{self, Display};
 use kernel::{
@@ -21,8 +20,9 @@ use kernel::{
     prelude::*,
     str::CString,
     sync::{Arc, Mutex},
-    ModuleMetadata,
 };
+
+const NAME: &CStr = c"softib";
 use provider::{Bus, Faults, Registration};
 
 /// The top directory. `mkdir` in it makes an HCA.
@@ -40,7 +40,7 @@ impl Root {
             child: HcaDir,
             attributes: [],
         };
-        Subsystem::new(crate::LocalModule::NAME, item_type, Self::new(module))
+        Subsystem::new(NAME, item_type, Self::new(module))
     }
 
     fn new(module: &'static ThisModule) -> Result<Self> {

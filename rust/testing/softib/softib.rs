@@ -31,8 +31,6 @@ module! {
     license: "GPL",
 }
 
-const NAME: &CStr = c"softib";
-
 #[pin_data]
 struct Softib {
     #[pin]

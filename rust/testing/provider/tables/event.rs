@@ -2,26 +2,11 @@
 
 //! When things happen: the bus's clock and alarm, and the moment of a completion event.
 
-use super::{add, Armed, Completion, Notice, Tables};
+use super::{add, Armed, Completion, Moderation, Notice, Tables};
 use crate::{
     completion::Status,
     time::{Time, NEVER},
 };
-
-/// An armed CQ's event waits for `count` completions, but only for `micros` after the first.
-///
-/// A count of zero is never reached, and a period of zero turns moderation off.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Moderation {
-    pub(crate) count: u16,
-    pub(crate) micros: u16,
-    /// The completions that the next event stands for.
-    pending: u16,
-    /// When that event is due, if there are any.
-    until: Time,
-    /// The CQ is in [`Tables::moderated`].
-    listed: bool,
-}
 
 impl<P> Tables<P> {
     pub(crate) fn now(&self) -> Time {

@@ -2,23 +2,12 @@
 
 //! How faults strike verbs and hold completions back.
 
-use super::{add, Completion, Device, DeviceId, QpId, Tables};
+use super::{add, Completion, Device, DeviceId, Held, QpId, Tables};
 use crate::{
     fault::{QpSet, Verb},
     time::{Time, NANOS_PER_MILLI, NEVER},
 };
 use kernel::prelude::*;
-
-/// The most completions that are held on a bus. One more releases the oldest.
-pub(crate) const MAX_HELD: usize = 16384;
-
-/// A completion that has yet to reach its CQ.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Held {
-    pub(crate) completion: Completion,
-    cq: u16,
-    until: Time,
-}
 
 impl Device {
     /// Counts a call of a verb against the fault, and fails if its turn has come.
