@@ -2,13 +2,10 @@
 
 //! One card: what it holds, and its life from power-on to reset.
 
-mod bar;
-mod capabilities;
+// The parts of a card, which know nothing of `Card`.
 mod channel;
-mod command;
 pub mod cq;
 mod eq;
-mod mailbox;
 mod mkey;
 mod objects;
 pub mod qp;
@@ -16,6 +13,17 @@ pub mod receive;
 pub mod send;
 mod steering;
 mod vport;
+
+// The operations on a whole `Card`.
+mod agent;
+mod bar;
+mod buffers;
+mod capabilities;
+mod command;
+mod completions;
+mod events;
+mod mailbox;
+mod work;
 
 pub use bar::Doorbell;
 
@@ -26,7 +34,6 @@ use std::{
     fs::File,
     time::{Duration, Instant},
 };
-use subnet::link::State;
 
 /// After this many, violations are only counted.
 const MAX_REPORTS: u64 = 20;
@@ -69,7 +76,7 @@ pub struct Context {
     pub qps: BTreeMap<u32, qp::Qp>,
     pub groups: BTreeMap<Gid, BTreeSet<u32>>,
     pub channels: channel::Channels,
-    steering: steering::Steering,
+    pub steering: steering::Steering,
     timers: BTreeSet<(Instant, Timer)>,
 }
 
@@ -135,11 +142,6 @@ impl Card {
         self.counters = Counters::default();
         [self.enhanced, self.offloads, self.reads, self.cable] = [true; 4];
         self.refuses_rqs = false;
-    }
-
-    pub fn set_link(&mut self, state: State) {
-        let change = self.vport.set_link(state);
-        self.report_port_change(change);
     }
 
     /// Records an error as a broken rule, which fails the run.

@@ -3,14 +3,12 @@
 //! Every command that the card knows.
 
 use super::{
+    mkey::END_OF_LIST_KEY,
     objects::{Kind, Refusal},
     Card, Phase,
 };
 use crate::ifc::{layout::*, BigEndian};
 use anyhow::{bail, ensure, Result};
-
-/// The key of an entry that ends a scatter list.
-pub const END_OF_LIST_KEY: u32 = 0x100;
 
 /// Where a command that creates an object returns its number, and where most others name it.
 const NUMBER: usize = 8;

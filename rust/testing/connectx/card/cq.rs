@@ -1,15 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Completion queues: their entries, arming and moderation.
+//! Completion queues and their entries.
 
-use super::{objects::Kind, Card, Timer};
-use crate::{
-    ifc::BigEndian,
-    memory::{Pages, Ring},
-    packet::Headers,
-    rss::Hash,
-};
-use anyhow::{ensure, Context, Result};
+use crate::{ifc::BigEndian, memory::Ring, packet::Headers, rss::Hash};
 use std::time::Duration;
 
 /// Why a work request failed.
@@ -100,160 +93,31 @@ impl Cqe {
         self.0[RSS_HASH_TYPE] = hash.kind;
     }
 
-    fn is_error(&self) -> bool {
+    pub(super) fn set_timestamp(&mut self, clock: u64) {
+        self.0.put64(TIMESTAMP, clock);
+    }
+
+    pub(super) fn is_error(&self) -> bool {
         self.0[TYPE_OWNER] >= SEND_FAILED
+    }
+
+    /// The finished entry, with the ownership bit that its place in the ring calls for.
+    pub(super) fn into_entry(mut self, owner: u8) -> [u8; 64] {
+        self.0[TYPE_OWNER] |= owner;
+        self.0
     }
 }
 
 pub struct Cq {
-    ring: Ring,
+    pub(super) ring: Ring,
     /// The address of the driver's consumer counter.
-    record: u64,
-    eq: u32,
-    producer: u32,
+    pub(super) record: u64,
+    pub(super) eq: u32,
+    pub(super) producer: u32,
     /// The consumer counter that the driver gave when it armed the queue.
-    armed_at: Option<u32>,
-    events: u32,
+    pub(super) armed_at: Option<u32>,
+    pub(super) events: u32,
     /// An event waits for this many completions, or for this long after the first.
-    moderation: (u32, Duration),
-    is_moderating: bool,
-}
-
-fn moderation(context: &[u8]) -> (u32, Duration) {
-    (
-        get!(context, cqc.cq_max_count),
-        Duration::from_micros(get64!(context, cqc.cq_period)),
-    )
-}
-
-impl Card {
-    pub(super) fn create_cq(&mut self, input: &[u8]) -> Result<u32> {
-        let context = &bytes!(input, create_cq_in.cq_context);
-        ensure!(
-            get!(context, cqc.cqe_sz) == 0,
-            "entries must be of 64 bytes"
-        );
-        let pages = Pages {
-            addresses: &from!(input, create_cq_in.pas),
-            log_size_in_4k: get!(context, cqc.log_page_size),
-        };
-        let cq = Cq {
-            ring: Ring::new(pages, 0, get!(context, cqc.log_cq_size), 6)?,
-            record: get64!(context, cqc.dbr_addr),
-            eq: get!(context, cqc.c_eqn_or_apu_element),
-            producer: 0,
-            armed_at: None,
-            events: 0,
-            moderation: moderation(context),
-            is_moderating: false,
-        };
-        let number = self
-            .context
-            .objects
-            .create(Kind::Cq, &[(Kind::Eq, cq.eq)])?;
-        self.context.cqs.insert(number, cq);
-        Ok(number)
-    }
-
-    fn cq(&mut self, number: u32) -> Result<&mut Cq> {
-        self.context
-            .cqs
-            .get_mut(&number)
-            .with_context(|| format!("CQ {number:#x} does not exist"))
-    }
-
-    pub(super) fn modify_cq(&mut self, number: u32, input: &[u8]) -> Result<()> {
-        const PERIOD_AND_COUNT: u8 = 0b11;
-
-        ensure!(
-            get!(input, modify_cq_in.op_mod) == 0,
-            "a CQ cannot be resized"
-        );
-        // A change of the timer's mode alone has no effect here.
-        let chosen = &bytes!(input, modify_cq_in.modify_field_select_resize_field_select);
-        if chosen
-            .last()
-            .is_some_and(|fields| fields & PERIOD_AND_COUNT == 0)
-        {
-            return Ok(());
-        }
-        let (count, period) = moderation(&bytes!(input, modify_cq_in.cq_context));
-        self.cq(number)?.moderation = (count, period);
-        self.counters.cq_modifies += 1;
-        self.counters.last_cq_count = count.into();
-        self.counters.last_cq_period = period.as_micros() as u64;
-        Ok(())
-    }
-
-    pub(super) fn arm_cq(&mut self, number: u32, doorbell: u32) -> Result<()> {
-        const SOLICITED_ONLY: u32 = 1 << 24;
-
-        ensure!(
-            doorbell & SOLICITED_ONLY == 0,
-            "a CQ cannot wait for solicited events"
-        );
-        let cq = self.cq(number)?;
-        // The driver numbers its requests by the events that it has seen. If this one is behind,
-        // the event that it asks for is on its way already.
-        if (doorbell >> 28) & 3 == cq.events & 3 {
-            cq.armed_at = Some(doorbell & 0xff_ffff);
-        }
-        self.notify(number)
-    }
-
-    pub fn complete(&mut self, number: u32, mut cqe: Cqe) -> Result<()> {
-        self.counters.completions += 1;
-        if cqe.is_error() {
-            self.counters.error_completions += 1;
-        } else {
-            cqe.0.put64(TIMESTAMP, self.clock());
-        }
-        let cq = self
-            .context
-            .cqs
-            .get_mut(&number)
-            .context("the CQ does not exist")?;
-        let unread = cq.producer.wrapping_sub(self.memory.record(cq.record)?) & 0xff_ffff;
-        ensure!(unread < cq.ring.size(), "CQ {number:#x} overran");
-        cqe.0[TYPE_OWNER] |= cq.ring.owner(cq.producer);
-        self.memory.hand_over(cq.ring.entry(cq.producer), &cqe.0)?;
-        cq.producer = cq.producer.wrapping_add(1);
-        self.notify(number)
-    }
-
-    /// Raises the event of a queue that is armed and not empty, as soon as its moderation allows.
-    fn notify(&mut self, number: u32) -> Result<()> {
-        let cq = self.cq(number)?;
-        let waiting = cq
-            .armed_at
-            .map_or(0, |at| cq.producer.wrapping_sub(at) & 0xff_ffff);
-        let (count, period) = cq.moderation;
-        if waiting == 0 {
-            return Ok(());
-        }
-        if period.is_zero() || (1..=waiting).contains(&count) {
-            return self.raise_completion_event(number);
-        }
-        if !std::mem::replace(&mut cq.is_moderating, true) {
-            self.start_timer(Timer::Moderation(number), period);
-        }
-        Ok(())
-    }
-
-    pub fn end_moderation(&mut self, number: u32) -> Result<()> {
-        match self.context.cqs.get(&number) {
-            Some(cq) if cq.is_moderating => self.raise_completion_event(number),
-            _ => Ok(()),
-        }
-    }
-
-    fn raise_completion_event(&mut self, number: u32) -> Result<()> {
-        self.stop_timer(Timer::Moderation(number));
-        self.counters.cq_events += 1;
-        let cq = self.cq(number)?;
-        (cq.armed_at, cq.is_moderating) = (None, false);
-        cq.events = cq.events.wrapping_add(1);
-        let eq = cq.eq;
-        self.report_completion(eq, number)
-    }
+    pub(super) moderation: (u32, Duration),
+    pub(super) is_moderating: bool,
 }

@@ -2,7 +2,7 @@
 
 //! Receive queues: those of QPs and of channels, which are rings, and shared ones, which are lists.
 
-use super::{command::END_OF_LIST_KEY, cq::Syndrome, mkey::Segment, objects::Kind, Card};
+use super::mkey::{Segment, END_OF_LIST_KEY};
 use crate::{
     counters::Counters,
     ifc::BigEndian,
@@ -14,7 +14,7 @@ pub struct ReceiveQueue {
     ring: Ring,
     /// The address of the driver's producer counter.
     record: u64,
-    pd: u32,
+    pub(super) pd: u32,
     producer: u16,
     consumer: u16,
     /// In a shared queue, the index of the next entry. Each entry names the one after it.
@@ -25,8 +25,8 @@ pub struct ReceiveQueue {
 pub struct Buffer {
     /// What the completion must report.
     pub counter: u16,
-    pd: u32,
-    segments: Vec<Segment>,
+    pub(super) pd: u32,
+    pub(super) segments: Vec<Segment>,
 }
 
 /// Makes the ring that a work queue's context describes.
@@ -56,6 +56,13 @@ impl ReceiveQueue {
             get64!(wq, wq.dbr_addr),
             get!(wq, wq.pd),
         ))
+    }
+
+    pub fn shared(wq: &[u8]) -> Result<Self> {
+        Ok(Self {
+            head: Some(0),
+            ..Self::from_context(wq)?
+        })
     }
 
     pub fn reset(&mut self) {
@@ -91,36 +98,5 @@ impl ReceiveQueue {
             pd: self.pd,
             segments: segments.collect(),
         }))
-    }
-}
-
-impl Card {
-    pub(super) fn create_srq(&mut self, input: &[u8]) -> Result<u32> {
-        let mut srq = ReceiveQueue::from_context(&from!(input, create_rmp_in.ctx.wq))?;
-        srq.head = Some(0);
-        let number = self
-            .context
-            .objects
-            .create(Kind::Srq, &[(Kind::Pd, srq.pd)])?;
-        self.context.srqs.insert(number, srq);
-        Ok(number)
-    }
-
-    /// Writes a message to a buffer. A bad key or address also counts as a broken rule.
-    pub fn fill(&mut self, buffer: &Buffer, message: &[u8]) -> Result<(), Syndrome> {
-        let mut rest = message;
-        for segment in &buffer.segments {
-            if rest.is_empty() {
-                break;
-            }
-            match self.scatter(buffer.pd, *segment, rest) {
-                Ok(left) => rest = left,
-                Err(error) => {
-                    self.check(Err(error));
-                    return Err(Syndrome::LocalProtection);
-                }
-            }
-        }
-        rest.is_empty().then_some(()).ok_or(Syndrome::LocalLength)
     }
 }

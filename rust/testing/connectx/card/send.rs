@@ -2,7 +2,7 @@
 
 //! Send queues, and the work requests in them.
 
-use super::{mkey::Segment, Card};
+use super::mkey::Segment;
 use crate::{
     ifc::BigEndian,
     memory::{Memory, Ring},
@@ -179,31 +179,29 @@ impl Wqe {
         message.lso = (self.opcode() == LSO).then(|| (header.len(), self.0.be16(MSS).into()));
         Ok((HEADER + header.len()).next_multiple_of(UNIT))
     }
-}
 
-impl Card {
-    /// Reads a request's data from the guest.
-    pub fn fetch(&self, wqe: &Wqe, format: Format, pd: u32) -> Result<Message> {
+    /// Returns the part of the message that is in the request, and the list of the rest.
+    pub(super) fn parse(&self, format: Format) -> Result<(Message, Vec<Segment>)> {
         const INLINE: u32 = 1 << 31;
 
         let mut message = Message::default();
-        let start = match (format, wqe.opcode()) {
+        let start = match (format, self.opcode()) {
             (Format::Connected, SEND) => UNIT,
             (Format::Datagram, SEND) => AFTER_ADDRESS,
-            (Format::Offloaded, SEND | LSO) => wqe.offloads(&mut message)?,
+            (Format::Offloaded, SEND | LSO) => self.offloads(&mut message)?,
             (_, opcode) => bail!("this queue has no operation {opcode:#x}"),
         };
-        let data = wqe.0.get(start..).context("a request is too short")?;
+        let data = self.0.get(start..).context("a request is too short")?;
         if !data.is_empty() && data.be32(0) & INLINE != 0 {
             let inline = data[4..].get(..(data.be32(0) & !INLINE) as usize);
             message
                 .bytes
                 .extend(inline.context("a request ends within its inline data")?);
-        } else {
-            for entry in data.chunks_exact(UNIT) {
-                self.gather(pd, Segment::parse(entry), &mut message.bytes)?;
-            }
+            return Ok((message, Vec::new()));
         }
-        Ok(message)
+        Ok((
+            message,
+            data.chunks_exact(UNIT).map(Segment::parse).collect(),
+        ))
     }
 }

@@ -2,10 +2,7 @@
 
 //! Flow steering: the tables that lead a datagram from an underlay QP to a TIR.
 
-use super::{
-    objects::{Kind, Object, Objects},
-    Card,
-};
+use super::objects::{Kind, Object, Objects};
 use crate::{
     ifc::{layout::*, BigEndian},
     ip::{self, Layout},
@@ -200,25 +197,15 @@ impl Steering {
         objects.set_uses((Kind::FlowTable, number), destinations.collect())
     }
 
-    fn matches(&self, entry: &Entry, headers: &Headers) -> bool {
-        let differences = entry.value.iter().zip(headers).map(|(a, b)| a ^ b);
-        differences
-            .zip(&self.groups[&entry.group])
-            .all(|(difference, mask)| difference & mask == 0)
-    }
-}
-
-impl Card {
     /// The TIR for a datagram that has come to an underlay QP.
     pub fn steer(&self, qp: u32, datagram: &[u8], layout: Option<&Layout>) -> Option<u32> {
-        let steering = &self.context.steering;
         let headers = headers_of(datagram, layout);
-        let mut table = steering.tables.get(steering.roots.get(&qp)?)?;
+        let mut table = self.tables.get(self.roots.get(&qp)?)?;
         loop {
             let next = match table
                 .entries
                 .values()
-                .find(|entry| steering.matches(entry, &headers))
+                .find(|entry| self.matches(entry, &headers))
             {
                 None => table.next_on_miss?,
                 Some(entry) => match entry.destination? {
@@ -226,10 +213,17 @@ impl Card {
                     (_, next) => next,
                 },
             };
-            table = steering
+            table = self
                 .tables
                 .get(&next)
                 .filter(|next| next.level > table.level)?;
         }
+    }
+
+    fn matches(&self, entry: &Entry, headers: &Headers) -> bool {
+        let differences = entry.value.iter().zip(headers).map(|(a, b)| a ^ b);
+        differences
+            .zip(&self.groups[&entry.group])
+            .all(|(difference, mask)| difference & mask == 0)
     }
 }

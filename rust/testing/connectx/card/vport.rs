@@ -2,18 +2,15 @@
 
 //! The card's one port, as the driver queries it and as the subnet manager sets it.
 
-use super::Card;
 use crate::{
     ifc::BigEndian,
     packet::{Gid, MAX_MTU},
-    switch::MELLANOX,
 };
 use anyhow::{bail, Context, Result};
 use subnet::{
-    hca::{self, Agent},
     link::{End, State},
-    smp::{self, Attribute, Node, PKeys},
-    wire::{mtu_bytes, Mad},
+    smp::{self, Attribute, PKeys},
+    wire::mtu_bytes,
 };
 
 /// The subtypes of a port's event. None says that the subnet manager has changed.
@@ -31,10 +28,10 @@ pub enum Change {
 pub struct Vport {
     pub node_guid: u64,
     pub port: End,
-    description: Attribute,
+    pub(super) description: Attribute,
     /// The GUIDs after the port's own.
-    aliases: [u64; 7],
-    pkeys: PKeys,
+    pub(super) aliases: [u64; 7],
+    pub(super) pkeys: PKeys,
 }
 
 impl Vport {
@@ -189,48 +186,5 @@ impl Vport {
             (register, _) => bail!("register {register:#x} cannot be accessed that way"),
         }
         Ok(())
-    }
-}
-
-impl Card {
-    /// Turns a request into the response of the card's agent, which is firmware on a real card.
-    pub fn answer(&mut self, mad: &mut Mad) {
-        let vport = &mut self.vport;
-        let agent = Agent {
-            node: Node {
-                guid: vport.node_guid,
-                ports: 1,
-                vendor: MELLANOX,
-                device_id: 0x1013,
-                description: vport.description,
-            },
-            local_port: 1,
-            port_guid: vport.port_guid(),
-            aliases: &mut vport.aliases,
-            pkeys: &mut vport.pkeys,
-            end: &mut vport.port,
-        };
-        let mut changes = Vec::new();
-        agent.answer(mad, |change| changes.push(change));
-        for change in changes {
-            self.report_port_change(match change {
-                hca::Change::Gid => Change::Guid,
-                hca::Change::Lid => Change::Lid,
-                hca::Change::Manager => continue,
-                hca::Change::Active => Change::Active,
-                hca::Change::Reregister => Change::Reregister,
-                hca::Change::PKey => Change::PKey,
-            });
-        }
-    }
-
-    pub(super) fn answer_local_mad(&mut self, input: &[u8], output: &mut [u8]) {
-        let mut mad = bytes!(input, mad_ifc_in.mad).array(0);
-        self.answer(&mut mad);
-        bytes!(output, mad_ifc_out.response_mad_packet).put(0, &mad);
-    }
-
-    pub fn ask_to_reregister(&mut self) {
-        self.report_port_change(Change::Reregister);
     }
 }

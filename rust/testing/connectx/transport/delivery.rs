@@ -128,7 +128,7 @@ impl Card {
 
     fn deliver_to_channel(&mut self, qp: u32, headers: &Headers, datagram: &[u8]) -> Result<()> {
         let layout = Layout::of(datagram);
-        let tir = self.steer(qp, datagram, layout.as_ref());
+        let tir = self.context.steering.steer(qp, datagram, layout.as_ref());
         let chosen = tir.and_then(|tir| {
             self.context
                 .channels
