@@ -59,7 +59,7 @@ class Crate:
             self.read((*module, child), folder / f"{child}.rs", folder / child)
 
     def home(self, module: Name, path: Name) -> Name:
-        """The module that has what `module` calls `path`, or `module` if that is in no file here."""
+        """The module that has what `module` calls `path`, or `module` if no file here has it."""
         for index, part in enumerate(path):
             if part == "crate":
                 module = ()
