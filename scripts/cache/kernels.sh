@@ -18,6 +18,9 @@ arm64-*) DEBIAN_ARCH=arm64 DEBIAN_FLAVOUR=arm64 IMAGE=Image ;;
 *) DEBIAN_ARCH=amd64 DEBIAN_FLAVOUR=amd64 IMAGE=bzImage ;;
 esac
 
+# Whether the pin names one release, rather than a suite.
+is_pinned() { [[ $PINNED == [0-9]* ]]; }
+
 # The archive has dropped the binary packages of the other releases.
 has_packages() { [[ $LINUX =~ ^(6\.1|6\.12|7\.2|7\.3)$ ]]; }
 
@@ -41,6 +44,26 @@ complete_kernels()
 		fi
 	done
 }
+
+# Prints the line of complete_kernels for the pinned release, or else for the newest.
+choose_kernel()
+{
+	local kernels
+
+	kernels=$(complete_kernels)
+	[[ $kernels ]] ||
+		die "Linux $PINNED has left $SUITE-backports, which has no other $LINUX with image, headers and source"
+	grep -m1 "^$PINNED " <<<"$kernels" || tail -n 1 <<<"$kernels"
+}
+
+# report_substitute WHAT RELEASE: says so if the release is not the pinned one.
+report_substitute()
+{
+	! is_pinned || [[ $2 == "$PINNED" ]] || note "Using the $1 of Linux $2, because $PINNED had left the archive"
+}
+
+# release_of DIRECTORY: prints the release of a kernel's source.
+release_of() { awk '/^(VERSION|PATCHLEVEL|SUBLEVEL) = / { print $3 }' "$1/Makefile" | paste -sd.; }
 
 # untar FILE: unpacks a kernel's source in src.
 untar()
@@ -69,7 +92,7 @@ start_download()
 {
 	local suite=$SUITE-backports
 
-	[[ $PINNED == [0-9]* ]] || suite=$PINNED
+	is_pinned || suite=$PINNED
 	note "Fetching Debian's Linux $LINUX (about a minute, up to 300 MB)"
 	rm -rf "$download"
 	mkdir "$download"
@@ -90,13 +113,11 @@ keep_download()
 
 fetch_packages()
 {
-	local kernels choice
+	local line choice
 
 	start_download
-	kernels=$(complete_kernels)
-	[[ $kernels ]] || die "$SUITE-backports has no Linux $LINUX with image, headers and source"
-	read -ra choice < <(grep "^$PINNED " <<<"$kernels" || tail -n 1 <<<"$kernels")
-	[[ ${choice[0]} == "$PINNED" ]] || note "$PINNED has left the archive; taking ${choice[0]}"
+	line=$(choose_kernel)
+	read -ra choice <<<"$line"
 	logged download apt-get -c apt.conf download "${choice[@]:1}"
 	logged unpack unpack_packages
 	if is_packaged; then
@@ -112,10 +133,10 @@ fetch_binaries()
 	local release=$DEBIAN_FLAVOUR names
 
 	start_download
-	[[ $PINNED != [0-9]* ]] ||
-		release=$(complete_kernels | sed -n '$s/.*linux-headers-\([^=]*\)=.*/\1/p')
+	! is_pinned || release=$(choose_kernel | sed 's/.*linux-headers-\([^=]*\)=.*/\1/')
 	mapfile -t names < <(apt-cache -c apt.conf depends --recurse --important linux-{image,headers}-"$release" |
 		grep -E '^linux-(image|binary|modules|headers|kbuild)-[0-9]' | grep -v unsigned)
+	[[ ${names[*]} == *linux-headers-"$LINUX".* ]] || die "the archive no longer has Linux $LINUX ($PINNED)"
 	logged "download-$LINUX" apt-get -c apt.conf download "${names[@]}"
 	logged "unpack-$LINUX" unpack_packages
 	release=$(ls pkg/usr/lib/modules)
@@ -123,14 +144,21 @@ fetch_binaries()
 	# Debian 12 names a compiler that the build root lacks.
 	sed -i 's/gcc-12$/gcc/' "pkg/usr/src/linux-headers-$release/.kernelvariables"
 	ln -s "pkg/usr/src/linux-headers-$release" stock
+	note "Fetched Linux $release"
 	keep_download "$release" pkg stock
 }
 
 # The debug kernel of a series that was fetched without its source.
 add_source()
 {
+	local versions version
+
 	start_download
-	logged "download-$LINUX" apt-get -c apt.conf download "linux-source-$LINUX"
+	versions=$(apt-cache -c apt.conf madison "linux-source-$LINUX" | awk '{ print $3 }' | sort -V)
+	[[ $versions ]] || die "the archive no longer has the source of Linux $LINUX ($PINNED)"
+	version=$(grep -m1 "^$PINNED-" <<<"$versions" || tail -n 1 <<<"$versions")
+	note "Taking the source of Linux $version"
+	logged "download-$LINUX" apt-get -c apt.conf download "linux-source-$LINUX=$version"
 	logged "unpack-$LINUX" unpack_packages
 	rm -rf "$cache/$linux/src"
 	mv src "$cache/$linux"
@@ -140,8 +168,12 @@ add_source()
 # This takes upstream's source, without Debian's patches.
 fetch_source()
 {
+	local source=(apt-get -c apt.conf source --download-only --only-source "linux=$PINNED-1~bpo13+1")
+
 	start_download sources
-	logged download apt-get -c apt.conf source --download-only --only-source "linux=$PINNED-1~bpo13+1"
+	"${source[@]}" --print-uris &>/dev/null ||
+		die "the source of Linux $PINNED has left $SUITE-backports; change PINS in scripts/cache/kernels.sh"
+	logged download "${source[@]}"
 	logged unpack untar "linux_$PINNED.orig.tar.xz"
 	keep_download "$PINNED" src
 }
@@ -231,15 +263,18 @@ build_mlx5()
 # set_up_kernel stock|debug|headers softib|connectx
 set_up_kernel()
 {
-	local flavour=${1/headers/stock} fetch=fetch_source linux inputs
+	local flavour=${1/headers/stock} fetch=fetch_source linux release inputs
 
 	! has_packages || fetch=fetch_binaries
 	[[ $LINUX != 7.3 ]] || fetch=fetch_packages
 	step "$cache/$linux_link.stamp" "$PINNED" $fetch
 	linux=$(linux_dir)
+	release=${linux#linux-}
+	report_substitute packages "${release%%+*}"
 	if [[ $fetch == fetch_binaries ]]; then
 		[[ $flavour == debug ]] || return 0
 		step "$cache/$linux/src.stamp" "$PINNED" add_source
+		report_substitute source "$(release_of "$cache/$linux/src")"
 	elif [[ $fetch == fetch_source && $1 != headers ]]; then
 		die "Debian no longer has the binaries of Linux $LINUX, so only scripts/compile-check works there"
 	fi
