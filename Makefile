@@ -30,7 +30,7 @@ help:
 	@echo 'make KDIR=DIR    the modules for a kernel'\''s headers, in build/kdir [MO=DIR] [UPSTREAM=DIR] [LLVM=1]'
 	@echo 'make deb         Debian packages, in build/deb [KDIR=DIR|MODULE=FILE]'
 	@echo 'make rpm         RPM packages, in build/rpm [KDIR=DIR|MODULE=FILE]'
-	@echo "make patches     a series that adds the driver to the kernel's tree, in build/patches"
+	@echo "make patches     a series that builds the driver into your own kernel, in build/patches"
 	@echo 'make install     install them on this machine [SWITCH=1] [RELEASE=NAME] [DESTDIR=DIR]'
 	@echo 'make uninstall   remove them'
 	@echo 'make doc         the rustdoc of the library crates, in build/doc'
