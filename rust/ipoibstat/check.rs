@@ -16,12 +16,13 @@ mod walk;
 
 use crate::{
     exit::{Error, Result},
-    host::{text, Host},
+    host::Host,
     select::Selection,
 };
 use probe::Probe;
-use serde_json::{json, Value};
+use serde::Serialize;
 use std::{
+    net::IpAddr,
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -31,12 +32,23 @@ use walk::Walk;
 
 const ROUND: Duration = Duration::from_millis(250);
 
+/// What the check of one peer has found. Its fields are the keys of the JSON.
+#[derive(Default, Serialize)]
+pub(crate) struct Report {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) address: Option<IpAddr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    interface: Option<String>,
+    pub(crate) ok: bool,
+    pub(crate) peer: String,
+    pub(crate) steps: Vec<Step>,
+}
+
 /// The report on one peer, by way of the interfaces that have been selected.
-pub(crate) fn run(peer: &str, selection: &Selection, timeout: Duration) -> Result<Value> {
+pub(crate) fn run(peer: &str, selection: &Selection, timeout: Duration) -> Result<Report> {
     let read = || -> Result<Host> {
         let mut host = Host::read()?;
-        host.links
-            .retain(|link| selection.has_link(text(&link["name"])));
+        host.links.retain(|link| selection.has_link(&link.name));
         Ok(host)
     };
     let target = Target::find(&read()?, peer)?;
@@ -55,29 +67,28 @@ pub(crate) fn run(peer: &str, selection: &Selection, timeout: Duration) -> Resul
         let ended = walk
             .wholly(&outcome)
             .and_then(|limit| mtu::check(&mut probe, &limit));
-        let is_broken = ended.is_err();
-        if !ended.as_ref().is_err_and(Step::may_pass) || Instant::now() >= deadline {
+        let ok = ended.is_ok();
+        if !ended.as_ref().is_err_and(|step| step.may_pass) || Instant::now() >= deadline {
             let (Ok(last) | Err(last)) = ended;
-            let steps: Vec<_> = walk
-                .passed
-                .iter()
-                .chain([&last])
-                .map(Step::to_json)
-                .collect();
-            return Ok(json!({
-                "peer": peer,
-                "address": target.address.ip().to_string(),
-                "interface": walk.link["name"],
-                "ok": !is_broken,
-                "steps": steps,
-            }));
+            walk.passed.push(last);
+            return Ok(Report {
+                address: Some(target.address.ip()),
+                interface: Some(walk.link.name.clone()),
+                ok,
+                peer: peer.into(),
+                steps: walk.passed,
+            });
         }
         sleep(ROUND);
     }
 }
 
 /// The report on a peer whose check an error has prevented.
-pub(crate) fn unchecked(peer: &str, error: &Error) -> Value {
+pub(crate) fn unchecked(peer: &str, error: &Error) -> Report {
     let step = Step::broken("start", &error.message, "This peer has not been checked.");
-    json!({"peer": peer, "ok": false, "steps": [step.to_json()]})
+    Report {
+        peer: peer.into(),
+        steps: vec![step],
+        ..Report::default()
+    }
 }

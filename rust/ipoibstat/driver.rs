@@ -1,8 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The driver's generic netlink family: its dumps and its notifications, as JSON objects.
+//! The driver's generic netlink family: its dumps and its notifications.
 
-use crate::netlink::{self, malformed};
+use crate::{
+    netlink::{self, malformed},
+    record::{parse, Message},
+};
 use netlink_packet_core::{NLM_F_ACK, NLM_F_DUMP};
 use netlink_packet_generic::{
     constants::GENL_ID_CTRL,
@@ -10,40 +13,13 @@ use netlink_packet_generic::{
         nlas::{GenlCtrlAttrs, McastGrpAttrs},
         GenlCtrl, GenlCtrlCmd,
     },
-    GenlBuffer, GenlFamily, GenlMessage,
+    GenlFamily, GenlMessage,
 };
-use netlink_packet_utils::{nla::NlasIterator, Emitable, ParseableParametrized};
+use netlink_packet_utils::{Emitable, ParseableParametrized};
 use netlink_sys::{protocols::NETLINK_GENERIC, Socket};
-use proto::status::{self, Encoding, Field};
+use proto::status;
 use rustix::event::{poll, PollFd, PollFlags};
-use serde_json::{json, Map, Value};
 use std::{io, time::Duration};
-
-/// A message's command and its attributes.
-pub(crate) type Message = (u8, Value);
-
-/// Attributes that this version does not know are left out.
-fn field(number: u16, bytes: &[u8]) -> Option<(String, Value)> {
-    let (name, encoding) = Field::describe(number)?;
-    let value = match (encoding, bytes.len()) {
-        (Encoding::Text, _) => json!(String::from_utf8_lossy(bytes.strip_suffix(&[0])?)),
-        (Encoding::Number, 4) => json!(u32::from_ne_bytes(*bytes.first_chunk()?)),
-        (Encoding::Number, _) => json!(u64::from_ne_bytes(*bytes.first_chunk()?)),
-    };
-    Some((name.to_owned(), value))
-}
-
-fn parse(payload: &[u8]) -> io::Result<Message> {
-    let (message, mut fields) = (
-        GenlBuffer::new_checked(payload).map_err(malformed)?,
-        Map::new(),
-    );
-    for attribute in NlasIterator::new(message.payload()) {
-        let attribute = attribute.map_err(malformed)?;
-        fields.extend(field(attribute.kind(), attribute.value()));
-    }
-    Ok((message.cmd(), fields.into()))
-}
 
 /// A request with a command and no attributes.
 #[derive(Debug)]

@@ -1,98 +1,46 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The state of this network namespace at one moment, with a JSON object for each interface.
+//! The state of this network namespace at one moment.
 
 use crate::{
     advice,
     driver::Family,
+    record::{Child, Link, Message, Record},
     stack::{self, Address, Device, Neighbour},
 };
-use proto::status::{self, Record};
-use serde_json::{json, Map, Value};
-use std::{collections::HashMap, io};
+use proto::status;
+use std::{collections::BTreeMap, io};
 
-/// The attributes of a peer that count drops. They go in an object of their own, as a link's do.
-const PEER_DROPS: [&str; 5] = [
-    "tx_oversize",
-    "tx_unresolved",
-    "tx_backlog_full",
-    "tx_map_failed",
-    "tx_failed",
-];
-
-/// The items of an array, or none.
-pub(crate) fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// A string, or an empty one.
-pub(crate) fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-/// Why a link's rejoin of its broadcast group fails. It keeps carrier, but ARP may not reach it.
-pub(crate) fn broadcast_error(link: &Value) -> Option<&str> {
-    let is_broadcast = |group: &&Value| {
-        let gid = text(&group["gid"]);
-        gid.contains(":401b:") && gid.ends_with("::ffff:ffff")
-    };
-    items(&link["groups"]).iter().find(is_broadcast)?["last_error"].as_str()
-}
-
-fn append(link: &mut Value, list: &str, item: Value) {
-    if let Some(list) = link[list].as_array_mut() {
-        list.push(item);
-    }
-}
-
-fn with_drops_apart(mut peer: Value) -> Value {
-    let mut take = |cause: &str| peer.as_object_mut()?.remove_entry(cause);
-    let drops: Map<_, _> = PEER_DROPS.into_iter().filter_map(&mut take).collect();
-    peer["drops"] = drops.into();
-    peer
-}
-
-/// Each link, with the records that follow it in the dump.
-fn gather(messages: Vec<(u8, Value)>) -> Vec<Value> {
-    let mut links: Vec<Value> = Vec::new();
-    for (kind, mut item) in messages {
-        match links.last_mut() {
-            _ if kind == Record::Link as u8 => {
-                if let Some(advice) = advice::for_link(text(&item["state"])) {
-                    item["advice"] = json!(advice);
+/// Each link, with its children and the records that follow it in the dump.
+fn gather(messages: Vec<Message>) -> Vec<Link> {
+    let (mut links, mut children) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    for (_, record) in messages {
+        match (record, links.last_mut()) {
+            (Record::Link(link), _) => {
+                if let Some(parent) = link.parent.clone() {
+                    let (name, pkey) = (link.name.clone(), link.pkey);
+                    let siblings = children.entry(parent).or_default();
+                    siblings.push(Child { name, pkey });
                 }
-                (item["peers"], item["groups"], item["drops"]) = (json!([]), json!([]), json!({}));
-                links.push(item);
+                links.push(link);
             }
-            Some(link) if kind == Record::Peer as u8 => {
-                append(link, "peers", with_drops_apart(item))
-            }
-            Some(link) if kind == Record::Group as u8 => append(link, "groups", item),
-            Some(link) if kind == Record::Drops as u8 => {
-                link["drops"][text(&item["name"])] = item["count"].clone()
+            (Record::Peer(peer), Some(link)) => link.peers.push(peer),
+            (Record::Group(group), Some(link)) => link.groups.push(group),
+            (Record::Drops { cause, count }, Some(link)) => {
+                link.drops.extend([(cause.into(), count)])
             }
             _ => {}
         }
     }
+    for link in &mut links {
+        link.advice = advice::for_link(&link.state);
+        link.children = children.remove(&link.name).unwrap_or_default();
+    }
     links
 }
 
-fn add_children(links: &mut [Value]) {
-    let mut children: HashMap<_, Vec<_>> = HashMap::new();
-    for child in links.iter() {
-        let summary = json!({"name": child["name"], "pkey": child["pkey"]});
-        children
-            .entry(child["parent"].clone())
-            .or_default()
-            .push(summary);
-    }
-    for link in links {
-        link["children"] = children.remove(&link["name"]).unwrap_or_default().into();
-    }
-}
-
 pub(crate) struct Host {
-    pub(crate) links: Vec<Value>,
+    pub(crate) links: Vec<Link>,
     pub(crate) devices: Vec<Device>,
     pub(crate) addresses: Vec<Address>,
     pub(crate) neighbours: Vec<Neighbour>,
@@ -107,7 +55,6 @@ impl Host {
             addresses: stack::addresses()?,
             neighbours: stack::neighbours()?,
         };
-        add_children(&mut links);
         links.iter_mut().for_each(|link| host.add_addresses(link));
         Ok(Self { links, ..host })
     }
@@ -120,26 +67,27 @@ impl Host {
     }
 
     /// Gives each peer of a link its IP addresses.
-    fn add_addresses(&self, link: &mut Value) {
-        let mut addresses: HashMap<_, Vec<_>> = HashMap::new();
+    fn add_addresses(&self, link: &mut Link) {
+        let mut addresses: BTreeMap<_, Vec<_>> = BTreeMap::new();
         for Neighbour { address, at, .. } in self.neighbours_of(link) {
-            let key = json!([at.destination.gid.to_string(), at.destination.qpn.get()]);
-            addresses.entry(key).or_default().push(address.to_string());
+            let key = (at.destination.gid, at.destination.qpn.get());
+            addresses.entry(key).or_default().push(*address);
         }
-        for peer in link["peers"].as_array_mut().into_iter().flatten() {
-            let key = json!([peer["gid"], peer["qpn"]]);
-            peer["addresses"] = addresses.remove(&key).unwrap_or_default().into();
+        for peer in &mut link.peers {
+            peer.addresses = addresses.remove(&(peer.gid, peer.qpn)).unwrap_or_default();
         }
     }
 
-    pub(crate) fn device_of(&self, link: &Value) -> Option<&Device> {
-        self.devices
-            .iter()
-            .find(|device| link["name"] == device.name)
+    /// The name serves only with a driver that gives no index, because a rename can change it.
+    pub(crate) fn device_of(&self, link: &Link) -> Option<&Device> {
+        self.devices.iter().find(|device| match link.ifindex {
+            Some(index) => device.index == index,
+            None => device.name == link.name,
+        })
     }
 
     /// A test for the devices whose packets a link carries: its own, and its bond.
-    pub(crate) fn carried_by(&self, link: &Value) -> impl Fn(u32) -> bool + '_ {
+    pub(crate) fn carried_by(&self, link: &Link) -> impl Fn(u32) -> bool + '_ {
         let device = self.device_of(link);
         move |index| {
             device.is_some_and(|device| device.index == index || device.master == Some(index))
@@ -151,14 +99,14 @@ impl Host {
         self.links.iter().any(|link| self.carried_by(link)(device))
     }
 
-    pub(crate) fn neighbours_of(&self, link: &Value) -> impl Iterator<Item = &Neighbour> {
+    pub(crate) fn neighbours_of(&self, link: &Link) -> impl Iterator<Item = &Neighbour> {
         let is_carried = self.carried_by(link);
         self.neighbours
             .iter()
             .filter(move |neighbour| is_carried(neighbour.device))
     }
 
-    pub(crate) fn addresses_of(&self, link: &Value) -> impl Iterator<Item = &Address> {
+    pub(crate) fn addresses_of(&self, link: &Link) -> impl Iterator<Item = &Address> {
         let is_carried = self.carried_by(link);
         self.addresses
             .iter()

@@ -6,14 +6,18 @@
 
 mod advice;
 mod arguments;
+mod attribute;
 mod check;
 mod driver;
+mod event;
 mod exit;
 mod host;
+mod keyword;
 mod lookup;
 mod name;
 mod netlink;
 mod prometheus;
+mod record;
 mod select;
 mod show;
 mod stack;
@@ -24,16 +28,16 @@ use exit::{print, Error, Result, Status};
 use host::Host;
 use lookup::Key;
 use select::Selection;
-use serde_json::Value;
-use std::{process::ExitCode, time::Duration};
+use serde::Serialize;
+use std::{io, process::ExitCode, time::Duration};
 
-fn print_list(
+fn print_list<T: Serialize>(
     arguments: &Arguments,
-    items: &[Value],
-    text: impl Fn(&[Value]) -> String,
+    items: &[T],
+    text: impl Fn(&[T]) -> String,
 ) -> Result<()> {
     print(&match arguments.json {
-        true => format!("{:#}\n", Value::from(items)),
+        true => serde_json::to_string_pretty(items).map_err(io::Error::from)? + "\n",
         false => text(items),
     })
 }
@@ -74,7 +78,7 @@ fn check(arguments: &Arguments, peers: &[String], timeout: Duration) -> Result<S
             status = status.max(error.report());
             check::unchecked(peer, &error)
         });
-        status = status.max(Status::of_health(report["ok"] == true));
+        status = status.max(Status::of_health(report.ok));
         reports.push(report);
     }
     print_list(arguments, &reports, show::checks)?;

@@ -5,10 +5,11 @@
 use crate::{
     exit::{Error, Result},
     host::Host,
+    record::as_text,
     stack::Neighbour,
 };
 use proto::address::Guid;
-use serde_json::{json, Value};
+use serde::Serialize;
 use std::{fmt, net::IpAddr};
 
 /// What to look up.
@@ -43,13 +44,25 @@ impl fmt::Display for Key {
     }
 }
 
+/// A neighbour that has been found.
+#[derive(Serialize)]
+pub(crate) struct Found<'a> {
+    pub(crate) address: IpAddr,
+    #[serde(serialize_with = "as_text")]
+    pub(crate) guid: Guid,
+    pub(crate) interface: &'a str,
+}
+
 /// The neighbours on the host's links that match `key`, of which there is at least one.
-pub(crate) fn find(host: &Host, key: &Key) -> Result<Vec<Value>> {
+pub(crate) fn find<'a>(host: &'a Host, key: &Key) -> Result<Vec<Found<'a>>> {
     let mut found = Vec::new();
     for link in &host.links {
         for Neighbour { address, at, .. } in host.neighbours_of(link).filter(|it| key.matches(it)) {
-            let (address, guid) = (address.to_string(), at.destination.gid.guid().to_string());
-            found.push(json!({"address": address, "guid": guid, "interface": link["name"]}));
+            found.push(Found {
+                address: *address,
+                guid: at.destination.gid.guid(),
+                interface: &link.name,
+            });
         }
     }
     if found.is_empty() {

@@ -2,9 +2,8 @@
 
 //! The ways in which people name a port or a host.
 
-use crate::host::{items, text};
+use crate::record::Peer;
 use proto::address::{Gid, Guid, LinkAddress};
-use serde_json::Value;
 use std::{
     io,
     net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs},
@@ -59,19 +58,12 @@ impl Name {
         self.addresses.iter().any(|it| it.ip() == address)
     }
 
-    /// Whether it names the port of a link or a peer.
-    pub(crate) fn is_port_of(&self, item: &Value) -> bool {
-        self.lid.is_some_and(|lid| item["lid"] == lid)
-            || self
-                .guid
-                .is_some_and(|guid| item["guid"] == guid.to_string())
-            || self.gid.is_some_and(|gid| item["gid"] == gid.to_string())
+    /// Whether it names the port that has this LID and GID.
+    pub(crate) fn is_port(&self, lid: Option<u64>, gid: Gid) -> bool {
+        (lid.is_some() && self.lid == lid) || self.guid == Some(gid.guid()) || self.gid == Some(gid)
     }
 
-    pub(crate) fn is_peer(&self, peer: &Value) -> bool {
-        let mut addresses = items(&peer["addresses"])
-            .iter()
-            .filter_map(|it| text(it).parse().ok());
-        self.is_port_of(peer) || addresses.any(|address| self.has_address(address))
+    pub(crate) fn is_peer(&self, peer: &Peer) -> bool {
+        self.is_port(peer.lid, peer.gid) || peer.addresses.iter().any(|&it| self.has_address(it))
     }
 }

@@ -3,233 +3,156 @@
 //! Metrics in the text format of Prometheus. node_exporter already has each interface's traffic.
 
 use crate::{
-    host::{items, Host},
-    show::cell,
+    host::Host,
+    keyword::{Connection, GroupState, Membership, PeerState},
+    record::{or_dash, Drops, Link},
 };
-use serde_json::Value;
-use std::{collections::BTreeMap, fs, io, path::Path};
+use std::{fmt::Display, fs, io, path::Path};
 
-/// Each metric's name after `ipoib_`, and its help. Those that end in `_total` are counters.
-const METRICS: [(&str, &str); 16] = [
-    ("driver_loaded", "Whether the module ipoib_rs is loaded."),
-    (
-        "link_info",
-        "Where an interface is on the fabric, and how it is set up.",
-    ),
-    (
-        "link_state",
-        "The state of an interface: up, down, or the reason why it has no carrier.",
-    ),
-    ("link_carrier", "Whether an interface has carrier."),
-    ("link_rate_bytes_per_second", "The rate of the port's link."),
-    ("link_mtu_bytes", "The MTU of an interface."),
-    (
-        "link_drops_total",
-        "Packets that an interface dropped, by cause.",
-    ),
-    (
-        "link_peers",
-        "The peers of an interface, by the state of their paths.",
-    ),
-    (
-        "link_connections",
-        "The connections on which an interface sends, by state.",
-    ),
-    (
-        "link_groups",
-        "The multicast groups that an interface receives from, by state.",
-    ),
-    ("peer_transmit_packets_total", "Packets sent to a peer."),
-    ("peer_transmit_bytes_total", "Bytes sent to a peer."),
-    (
-        "peer_receive_connected_packets_total",
-        "Packets received from a peer on a connection.",
-    ),
-    (
-        "peer_receive_connected_bytes_total",
-        "Bytes received from a peer on a connection.",
-    ),
-    (
-        "peer_reconnections_total",
-        "Connections to a peer that followed the first.",
-    ),
-    (
-        "peer_drops_total",
-        "Packets for a peer that were dropped, by cause.",
-    ),
-];
+/// The values of one metric for a link or a peer, each after the labels that tell it from the rest.
+type Samples = Vec<(String, u64)>;
 
-type Labels<'a> = &'a [(&'a str, String)];
+/// A label, with a comma before it.
+fn label(name: &str, value: impl Display) -> String {
+    let escaped = value.to_string().replace('\\', r"\\").replace('"', "\\\"");
+    format!(",{name}=\"{}\"", escaped.replace('\n', r"\n"))
+}
 
-/// The lines of each metric, which must stand together.
-#[derive(Default)]
-struct Samples(BTreeMap<&'static str, String>);
+/// One sample with no labels of its own, unless the value is missing.
+fn single(value: Option<u64>) -> Samples {
+    Vec::from_iter(value.map(|value| (String::new(), value)))
+}
 
-impl Samples {
-    /// Adds a sample, unless the value is missing.
-    fn add(&mut self, metric: &'static str, labels: &[Labels<'_>], value: Option<u64>) {
-        let Some(value) = value else {
-            return;
-        };
-        let label = |(name, text): &(&str, String)| {
-            let escaped = text
-                .replace('\\', r"\\")
-                .replace('"', "\\\"")
-                .replace('\n', r"\n");
-            format!("{name}=\"{escaped}\"")
-        };
-        let mut labels = labels
-            .concat()
-            .iter()
-            .map(label)
-            .collect::<Vec<_>>()
-            .join(",");
-        if !labels.is_empty() {
-            labels = format!("{{{labels}}}");
-        }
-        *self.0.entry(metric).or_default() += &format!("ipoib_{metric}{labels} {value}\n");
-    }
+fn by_cause(drops: &Drops) -> Samples {
+    let sample = |(cause, &count)| (label("cause", cause), count);
+    drops.iter().map(sample).collect()
+}
 
-    fn add_drops(&mut self, metric: &'static str, owner: Labels<'_>, drops: &Value) {
-        for (cause, count) in drops.as_object().into_iter().flatten() {
-            self.add(
-                metric,
-                &[owner, &[("cause", cause.clone())]],
-                count.as_u64(),
-            );
+/// How many of `found` are each of `states`.
+fn by_state<'a, T: Display + PartialEq + 'a>(
+    states: &[T],
+    found: impl Iterator<Item = &'a T> + Clone,
+) -> Samples {
+    let count = |state| found.clone().filter(|it| *it == state).count() as u64;
+    Vec::from_iter(states.iter().map(|it| (label("state", it), count(it))))
+}
+
+fn info(link: &Link) -> Samples {
+    let labels = [
+        label("hca", &link.hca),
+        label("port", link.port),
+        label("guid", link.guid),
+        label("pkey", link.pkey),
+        label("membership", or_dash(&link.membership)),
+        label("mode", &link.mode),
+        label("data_path", or_dash(&link.data_path)),
+    ];
+    vec![(labels.concat(), 1)]
+}
+
+fn paths(link: &Link) -> Samples {
+    use PeerState::{Resolved, Resolving, Stale, Unreachable};
+    let found = link.peers.iter().map(|peer| &peer.state);
+    by_state(&[Resolving, Resolved, Stale, Unreachable], found)
+}
+
+fn connections(link: &Link) -> Samples {
+    use Connection::{BackingOff, Connecting, Open};
+    let found = link.peers.iter().flat_map(|peer| &peer.connection);
+    by_state(&[Connecting, Open, BackingOff], found)
+}
+
+fn groups(link: &Link) -> Samples {
+    use GroupState::{Failed, Joined, Joining};
+    let groups = link.groups.iter();
+    let full = groups.filter(|group| group.membership == Membership::Full);
+    // A group that is being tried again would otherwise leave the count of failed ones for a moment.
+    let found = full.map(|it| it.last_error.as_ref().map_or(&it.state, |_| &Failed));
+    by_state(&[Joining, Joined, Failed], found)
+}
+
+/// The lines of the metric `ipoib_NAME` for each of `owners`, which come with their labels. A name
+/// that ends in `_total` is a counter's.
+fn family<T>(
+    name: &str,
+    help: &str,
+    owners: &[(String, &T)],
+    samples: fn(&T) -> Samples,
+) -> String {
+    let mut lines = String::new();
+    for (owner, item) in owners {
+        for (labels, value) in samples(item) {
+            lines += &match owner.strip_prefix(',') {
+                Some(owner) => format!("ipoib_{name}{{{owner}{labels}}} {value}\n"),
+                None => format!("ipoib_{name} {value}\n"),
+            };
         }
     }
+    let kind = match name.ends_with("_total") {
+        _ if lines.is_empty() => return lines,
+        true => "counter",
+        false => "gauge",
+    };
+    format!("# HELP ipoib_{name} {help}\n# TYPE ipoib_{name} {kind}\n{lines}")
+}
 
-    /// Adds how many of `keywords` are each of `states`.
-    fn add_census<'a>(
-        &mut self,
-        metric: &'static str,
-        owner: Labels<'_>,
-        states: &[&str],
-        keywords: impl Iterator<Item = &'a Value> + Clone,
-    ) {
-        for &state in states {
-            let count = keywords.clone().filter(|keyword| *keyword == state).count();
-            self.add(
-                metric,
-                &[owner, &[("state", state.into())]],
-                Some(count as u64),
-            );
-        }
-    }
-
-    fn add_link(&mut self, device: Labels<'_>, link: &Value) {
-        let info = [
-            "hca",
-            "port",
-            "guid",
-            "pkey",
-            "membership",
-            "mode",
-            "data_path",
-        ];
-        self.add(
-            "link_info",
-            &[device, &info.map(|name| (name, cell(&link[name])))],
-            Some(1),
-        );
-        self.add(
-            "link_state",
-            &[device, &[("state", cell(&link["state"]))]],
-            Some(1),
-        );
-        self.add(
-            "link_carrier",
-            &[device],
-            Some((link["state"] == "up").into()),
-        );
-        self.add(
-            "link_rate_bytes_per_second",
-            &[device],
-            link["mbps"].as_u64().map(|mbps| mbps * 125_000),
-        );
-        self.add("link_mtu_bytes", &[device], link["mtu"].as_u64());
-        self.add_drops("link_drops_total", device, &link["drops"]);
-
-        let peers = items(&link["peers"]).iter();
-        let (paths, connections) = (
-            peers.clone().map(|it| &it["state"]),
-            peers.map(|it| &it["connection"]),
-        );
-        self.add_census(
-            "link_peers",
-            device,
-            &["resolving", "resolved", "stale", "unreachable"],
-            paths,
-        );
-        self.add_census(
-            "link_connections",
-            device,
-            &["connecting", "open", "backing-off"],
-            connections,
-        );
-        // A group that is being tried again would otherwise leave the count of failed ones for a moment.
-        let failed = Value::from("failed");
-        let groups = items(&link["groups"])
-            .iter()
-            .filter(|group| group["membership"] == "full");
-        let groups = groups.map(|group| {
-            if group["last_error"].is_string() {
-                &failed
-            } else {
-                &group["state"]
-            }
-        });
-        self.add_census(
-            "link_groups",
-            device,
-            &["joining", "joined", "failed"],
-            groups,
-        );
-    }
-
-    fn add_peer(&mut self, device: Labels<'_>, peer: &Value) {
-        let labels = [
-            device,
-            &["gid", "qpn"].map(|name| (name, cell(&peer[name]))),
-        ]
-        .concat();
-        for (metric, field) in [
-            ("peer_transmit_packets_total", "tx_packets"),
-            ("peer_transmit_bytes_total", "tx_bytes"),
-            ("peer_receive_connected_packets_total", "rx_connected"),
-            ("peer_receive_connected_bytes_total", "rx_connected_bytes"),
-            ("peer_reconnections_total", "reconnections"),
-        ] {
-            self.add(metric, &[&labels], peer[field].as_u64());
-        }
-        self.add_drops("peer_drops_total", &labels, &peer["drops"]);
-    }
+/// Joins the families of a table, in which each row has a name, its samples and its help.
+macro_rules! families {
+    (for $item:ident in $owners:expr; $($name:literal = $samples:expr, $help:literal;)*) => {
+        [$(family($name, $help, &$owners, |$item| $samples)),*].concat()
+    };
 }
 
 /// `host` is there if the driver is loaded. Series for each peer are many, so they are on request.
 pub(crate) fn metrics(host: Option<&Host>, with_peers: bool) -> String {
-    let mut samples = Samples::default();
-    samples.add("driver_loaded", &[], Some(host.is_some().into()));
+    let (mut links, mut peers) = (Vec::new(), Vec::new());
     for link in host.into_iter().flat_map(|host| &host.links) {
-        let device = [("device", cell(&link["name"]))];
-        samples.add_link(&device, link);
-        for peer in items(&link["peers"]).iter().filter(|_| with_peers) {
-            samples.add_peer(&device, peer);
+        let device = label("device", &link.name);
+        for peer in link.peers.iter().filter(|_| with_peers) {
+            let labels = label("gid", peer.gid) + &label("qpn", peer.qpn);
+            peers.push((device.clone() + &labels, peer));
         }
+        links.push((device, link));
     }
-    let family = |(name, help): (&str, &str)| {
-        let kind = if name.ends_with("_total") {
-            "counter"
-        } else {
-            "gauge"
-        };
-        let lines = samples.0.get(name)?;
-        Some(format!(
-            "# HELP ipoib_{name} {help}\n# TYPE ipoib_{name} {kind}\n{lines}"
-        ))
+    let of_driver = families! { for is_loaded in [(String::new(), &host.is_some())];
+        "driver_loaded" = single(Some(u64::from(*is_loaded))),
+            "Whether the module ipoib_rs is loaded.";
     };
-    METRICS.into_iter().filter_map(family).collect()
+    let of_links = families! { for link in links;
+        "link_info" = info(link),
+            "Where an interface is on the fabric, and how it is set up.";
+        "link_state" = vec![(label("state", &link.state), 1)],
+            "The state of an interface: up, down, or the reason why it has no carrier.";
+        "link_carrier" = single(Some(link.is_up().into())),
+            "Whether an interface has carrier.";
+        "link_rate_bytes_per_second" = single(link.mbps.map(|mbps| mbps * 125_000)),
+            "The rate of the port's link.";
+        "link_mtu_bytes" = single(Some(link.mtu.into())),
+            "The MTU of an interface.";
+        "link_drops_total" = by_cause(&link.drops),
+            "Packets that an interface dropped, by cause.";
+        "link_peers" = paths(link),
+            "The peers of an interface, by the state of their paths.";
+        "link_connections" = connections(link),
+            "The connections on which an interface sends, by state.";
+        "link_groups" = groups(link),
+            "The multicast groups that an interface receives from, by state.";
+    };
+    let of_peers = families! { for peer in peers;
+        "peer_transmit_packets_total" = single(peer.tx_packets),
+            "Packets sent to a peer.";
+        "peer_transmit_bytes_total" = single(peer.tx_bytes),
+            "Bytes sent to a peer.";
+        "peer_receive_connected_packets_total" = single(peer.rx_connected),
+            "Packets received from a peer on a connection.";
+        "peer_receive_connected_bytes_total" = single(peer.rx_connected_bytes),
+            "Bytes received from a peer on a connection.";
+        "peer_reconnections_total" = single(peer.reconnections),
+            "Connections to a peer that followed the first.";
+        "peer_drops_total" = by_cause(&peer.drops),
+            "Packets for a peer that were dropped, by cause.";
+    };
+    of_driver + &of_links + &of_peers
 }
 
 /// Replaces a file so that the collector never reads half of it.

@@ -4,36 +4,35 @@
 
 use crate::{
     exit::{Error, Result},
-    host::{broadcast_error, items, text, Host},
+    host::Host,
+    keyword::{LinkState, PeerState},
     name::Name,
+    record::{Link, Peer},
     stack,
 };
-use serde_json::Value;
+use proto::address::Gid;
 use std::{collections::BTreeMap, net::SocketAddr, thread::sleep, time::Duration};
 
 /// How often a new peer is looked for, and the pause between looks. ARP gives up after 3 s.
 const RESOLVING: (u32, Duration) = (30, Duration::from_millis(100));
 
 /// Whether `name` is the link's own, its HCA's, or `HCA:PORT`.
-fn is_called(link: &Value, name: &str) -> bool {
-    let hca = text(&link["hca"]);
-    link["name"] == name
-        || hca.eq_ignore_ascii_case(name)
-        || format!("{hca}:{}", link["port"]).eq_ignore_ascii_case(name)
+fn is_called(link: &Link, name: &str) -> bool {
+    link.name == name
+        || link.hca.eq_ignore_ascii_case(name)
+        || format!("{}:{}", link.hca, link.port).eq_ignore_ascii_case(name)
 }
 
 /// The names of the links for which `is_wanted` is true.
-fn link_names(host: &Host, is_wanted: impl Fn(&Value) -> bool) -> Vec<String> {
+fn link_names(host: &Host, is_wanted: impl Fn(&Link) -> bool) -> Vec<String> {
     let wanted = host.links.iter().filter(|link| is_wanted(link));
-    wanted.map(|link| text(&link["name"]).into()).collect()
+    wanted.map(|link| link.name.clone()).collect()
 }
 
 /// Each peer that has this name, with its link.
-fn peers<'a>(host: &'a Host, name: &'a Name) -> impl Iterator<Item = (&'a Value, &'a Value)> {
-    let all = host
-        .links
-        .iter()
-        .flat_map(|link| items(&link["peers"]).iter().map(move |peer| (link, peer)));
+fn peers<'a>(host: &'a Host, name: &'a Name) -> impl Iterator<Item = (&'a Link, &'a Peer)> {
+    let of_link = |link: &'a Link| link.peers.iter().map(move |peer| (link, peer));
+    let all = host.links.iter().flat_map(of_link);
     all.filter(|(_, peer)| name.is_peer(peer))
 }
 
@@ -51,7 +50,7 @@ fn look_for(host: &mut Host, name: &Name) -> Result<()> {
     for _ in 0..RESOLVING.0 {
         sleep(RESOLVING.1);
         *host = Host::read()?;
-        if peers(host, name).any(|(_, peer)| peer["state"] != "resolving") {
+        if peers(host, name).any(|(_, peer)| peer.state != PeerState::Resolving) {
             break;
         }
     }
@@ -82,7 +81,7 @@ impl Named {
         let name = Name::parse(argument);
         let links = link_names(host, |link| {
             let mut addresses = host.addresses_of(link);
-            name.is_port_of(link) || addresses.any(|it| name.has_address(it.address))
+            name.is_port(link.lid, link.gid) || addresses.any(|it| name.has_address(it.address))
         });
         Ok(match links.is_empty() {
             true => Self::Peer(name),
@@ -93,11 +92,12 @@ impl Named {
     /// Whether one of the links has carrier, or the driver has a path to the peer.
     fn is_usable(&self, host: &Host) -> bool {
         match self {
-            Self::Links(names) => link_names(host, |link| link["state"] == "up")
+            Self::Links(names) => host
+                .links
                 .iter()
-                .any(|name| names.contains(name)),
+                .any(|it| it.is_up() && names.contains(&it.name)),
             Self::Peer(name) => peers(host, name)
-                .any(|(_, peer)| peer["state"] == "resolved" || peer["state"] == "stale"),
+                .any(|(_, peer)| matches!(peer.state, PeerState::Resolved | PeerState::Stale)),
         }
     }
 }
@@ -106,7 +106,7 @@ impl Named {
 #[derive(Default)]
 pub(crate) struct Selection {
     /// Interfaces by name, each whole or with the GIDs of some of its peers.
-    links: BTreeMap<String, Option<Vec<Value>>>,
+    links: BTreeMap<String, Option<Vec<Gid>>>,
     named: Vec<Named>,
 }
 
@@ -144,9 +144,9 @@ impl Selection {
             Named::Links(names) => self.links.extend(names.iter().map(|it| (it.clone(), None))),
             Named::Peer(name) => {
                 for (link, peer) in peers(host, name) {
-                    let entry = self.links.entry(text(&link["name"]).into());
+                    let entry = self.links.entry(link.name.clone());
                     if let Some(gids) = entry.or_insert(Some(Vec::new())) {
-                        gids.push(peer["gid"].clone());
+                        gids.push(peer.gid);
                     }
                 }
             }
@@ -157,21 +157,21 @@ impl Selection {
     /// Whether each name stands for something usable, an interface has carrier, and each that is
     /// up is in its broadcast group. Others may be down, as an HCA's spare port is.
     pub(crate) fn is_healthy(&self, host: &Host) -> bool {
-        let is_joined = |link: &Value| link["state"] == "up" && broadcast_error(link).is_none();
+        let is_joined = |link: &Link| link.is_up() && link.broadcast_error().is_none();
         let mut links = host.links.iter();
         self.named.iter().all(|named| named.is_usable(host))
             && links.clone().any(is_joined)
-            && links.all(|link| is_joined(link) || link["state"] == "down")
+            && links.all(|link| is_joined(link) || link.state == LinkState::Down)
     }
 
     pub(crate) fn has_link(&self, name: &str) -> bool {
         self.links.is_empty() || self.links.contains_key(name)
     }
 
-    /// Whether it has a peer or a group of that interface.
-    pub(crate) fn has_member(&self, link: &str, item: &Value) -> bool {
+    /// Whether it has the peer or the group of that interface with this GID.
+    pub(crate) fn has_member(&self, link: &str, gid: Gid) -> bool {
         match self.links.get(link) {
-            Some(Some(gids)) => gids.contains(&item["gid"]),
+            Some(Some(gids)) => gids.contains(&gid),
             _ => self.has_link(link),
         }
     }
@@ -182,14 +182,10 @@ impl Selection {
 
     /// Leaves out the links, peers and groups that it does not have.
     pub(crate) fn apply(&self, mut host: Host) -> Host {
-        host.links.retain(|link| self.has_link(text(&link["name"])));
+        host.links.retain(|link| self.has_link(&link.name));
         for link in &mut host.links {
-            let name = text(&link["name"]).to_owned();
-            for list in ["peers", "groups"] {
-                if let Some(list) = link[list].as_array_mut() {
-                    list.retain(|item| self.has_member(&name, item));
-                }
-            }
+            link.peers.retain(|it| self.has_member(&link.name, it.gid));
+            link.groups.retain(|it| self.has_member(&link.name, it.gid));
         }
         host
     }

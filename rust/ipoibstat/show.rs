@@ -4,237 +4,168 @@
 
 use crate::{
     advice,
-    host::{broadcast_error, items, text},
+    check::Report,
+    keyword::{DataPath, LinkState, Membership},
+    lookup::Found,
+    record::{or_dash, Child, Drops, Group, Link, Peer},
 };
-use serde_json::Value;
-use std::time::Duration;
 
-/// A value without quotes, or a dash for none.
-pub(crate) fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => "-".into(),
-        Value::String(text) => text.clone(),
-        Value::Array(items) if items.is_empty() => "-".into(),
-        Value::Array(items) => items.iter().map(cell).collect::<Vec<_>>().join(","),
-        other => other.to_string(),
-    }
-}
-
-/// Aligned columns, each headed by its field's name in capitals. No rows give no table.
-fn table(indent: &str, rows: &[Value], fields: &[&str]) -> String {
-    if rows.is_empty() {
+/// Aligned columns under `headings`, which are separated by spaces. No rows give no table.
+fn table(indent: &str, headings: &str, rows: impl Iterator<Item = Vec<String>>) -> String {
+    let mut lines = vec![headings.split(' ').map(String::from).collect::<Vec<_>>()];
+    lines.extend(rows);
+    if lines.len() == 1 {
         return String::new();
     }
-    let mut lines = vec![fields
-        .iter()
-        .map(|field| field.to_uppercase())
-        .collect::<Vec<_>>()];
-    lines.extend(
-        rows.iter()
-            .map(|row| fields.iter().map(|&field| cell(&row[field])).collect()),
-    );
-    let widest = |column: usize| {
-        lines
-            .iter()
-            .map(|line| line[column].len())
-            .max()
-            .unwrap_or(0)
-    };
-    let widths: Vec<_> = (0..fields.len()).map(widest).collect();
+    let widest = |column: usize| lines.iter().map(|line| line[column].len()).max();
+    let widths: Vec<_> = (0..lines[0].len()).filter_map(widest).collect();
     let line = |cells: &Vec<String>| {
-        let padded: Vec<_> = cells
-            .iter()
-            .zip(&widths)
-            .map(|(cell, &width)| format!("{cell:width$}"))
-            .collect();
-        format!("{indent}{}\n", padded.join("  ").trim_end())
+        let pad = |(cell, &width)| format!("{cell:width$}  ");
+        let padded: String = cells.iter().zip(&widths).map(pad).collect();
+        format!("{indent}{}\n", padded.trim_end())
     };
     lines.iter().map(line).collect()
 }
 
+/// A table of a link under its title, or nothing if there are no items.
+fn list<T>(title: &str, headings: &str, items: &[T], row: fn(&T) -> Vec<String>) -> String {
+    match table("    ", headings, items.iter().map(row)) {
+        rows if rows.is_empty() => rows,
+        rows => format!("  {title}:\n{rows}"),
+    }
+}
+
 /// The causes of drops that a link or a peer has had, with their counts.
-fn drops(item: &Value) -> String {
-    let counts = item["drops"].as_object().into_iter().flatten();
-    let counted = counts.filter(|(_, count)| **count != 0);
-    let drops: Vec<_> = counted
-        .map(|(cause, count)| format!("{cause} {count}"))
-        .collect();
+fn drops(drops: &Drops) -> String {
+    let counted = drops.iter().filter(|(_, count)| **count != 0);
+    let drops: Vec<_> = counted.map(|(cause, n)| format!("{cause} {n}")).collect();
     match drops.is_empty() {
         true => "none".into(),
         false => drops.join(", "),
     }
 }
 
-fn peer_statistics(link: &Value) -> String {
-    let row = |peer: &Value| {
-        let mut row = peer.clone();
-        row["drops"] = drops(peer).into();
-        if let Some(error) = peer["last_error"].as_str() {
-            row["last_error"] = format!("{error}, {} s ago", peer["last_error_age"]).into();
-        }
-        row
-    };
-    let rows: Vec<_> = items(&link["peers"]).iter().map(row).collect();
-    let fields = [
-        "guid",
-        "tx_packets",
-        "tx_bytes",
-        "rx_connected",
-        "reconnections",
-        "last_error",
-        "drops",
-    ];
-    match rows.is_empty() {
-        true => String::new(),
-        false => format!("  peer statistics:\n{}", table("    ", &rows, &fields)),
-    }
+fn child(child: &Child) -> Vec<String> {
+    vec![child.name.clone(), child.pkey.to_string()]
 }
 
-fn link(link: &Value) -> String {
-    let [name, hca, port, guid, lid, rate, mode, mtu, pkey, reason] = [
-        "name", "hca", "port", "guid", "lid", "rate", "mode", "mtu", "pkey", "reason",
+fn peer(peer: &Peer) -> Vec<String> {
+    let addresses: Vec<_> = peer.addresses.iter().map(ToString::to_string).collect();
+    vec![
+        peer.guid.to_string(),
+        or_dash(&peer.lid),
+        or_dash(&peer.rate),
+        peer.state.to_string(),
+        peer.transport.clone(),
+        or_dash(&peer.connection),
+        or_dash(&(!addresses.is_empty()).then(|| addresses.join(","))),
     ]
-    .map(|field| cell(&link[field]));
-    let state = match link["state"].as_str() {
-        Some(state @ ("up" | "down")) => state.into(),
-        _ => format!("no carrier: {reason}"),
+}
+
+fn group(group: &Group) -> Vec<String> {
+    let (membership, state) = (group.membership.to_string(), group.state.to_string());
+    vec![
+        group.gid.to_string(),
+        or_dash(&group.lid),
+        membership,
+        state,
+    ]
+}
+
+fn statistics(peer: &Peer) -> Vec<String> {
+    let with_age = |error| format!("{error}, {} s ago", or_dash(&peer.last_error_age));
+    vec![
+        peer.guid.to_string(),
+        or_dash(&peer.tx_packets),
+        or_dash(&peer.tx_bytes),
+        or_dash(&peer.rx_connected),
+        or_dash(&peer.reconnections),
+        or_dash(&peer.last_error.as_ref().map(with_age)),
+        drops(&peer.drops),
+    ]
+}
+
+fn link(link: &Link, with_statistics: bool) -> String {
+    let Link {
+        name,
+        hca,
+        port,
+        guid,
+        ..
+    } = link;
+    let mut text = match &link.state {
+        state @ (LinkState::Up | LinkState::Down) => format!("{name}: {state}\n"),
+        _ => format!("{name}: no carrier: {}\n", or_dash(&link.reason)),
     };
-    let mut text = format!("{name}: {state}\n");
-    if let Some(advice) = link["advice"].as_str() {
-        text += &format!("  {}\n", advice.replace("NAME", &name));
+    if let Some(advice) = link.advice {
+        text += &format!("  {}\n", advice.replace("NAME", name));
     }
-    if let Some((why, advice)) = broadcast_error(link).map(advice::for_broadcast_group) {
+    if let Some((why, advice)) = link.broadcast_error().map(advice::for_broadcast_group) {
         text += &format!("  {why}\n  {advice}\n");
     }
+    let (lid, rate) = (or_dash(&link.lid), or_dash(&link.rate));
     text += &format!("  {hca} port {port}, GUID {guid}, LID {lid}, rate {rate}\n");
-    text += &format!("  {mode} mode, MTU {mtu}, P_Key {pkey}");
-    if let Some(parent) = link["parent"].as_str() {
+    text += &format!(
+        "  {} mode, MTU {}, P_Key {}",
+        link.mode, link.mtu, link.pkey
+    );
+    if let Some(parent) = &link.parent {
         text += &format!(", child of {parent}");
     }
     text += "\n";
-    if link["membership"] == "limited" {
+    if link.membership == Some(Membership::Limited) {
         text += "  limited member: it reaches only the partition's full members\n";
     }
-    if link["data_path"] == "enhanced" {
+    if link.data_path == Some(DataPath::Enhanced) {
         text += "  enhanced mode: the HCA's driver carries the datagrams\n";
     }
 
-    text += &format!("  drops: {}\n", drops(link));
-    for (list, fields) in [
-        ("children", &["name", "pkey"][..]),
-        (
-            "peers",
-            &[
-                "guid",
-                "lid",
-                "rate",
-                "state",
-                "transport",
-                "connection",
-                "addresses",
-            ],
-        ),
-        ("groups", &["gid", "lid", "membership", "state"]),
-    ] {
-        let rows = table("    ", items(&link[list]), fields);
-        if !rows.is_empty() {
-            text += &format!("  {list}:\n{rows}");
-        }
+    text += &format!("  drops: {}\n", drops(&link.drops));
+    text += &list("children", "NAME PKEY", &link.children, child);
+    let headings = "GUID LID RATE STATE TRANSPORT CONNECTION ADDRESSES";
+    text += &list("peers", headings, &link.peers, peer);
+    text += &list("groups", "GID LID MEMBERSHIP STATE", &link.groups, group);
+    if with_statistics {
+        let headings = "GUID TX_PACKETS TX_BYTES RX_CONNECTED RECONNECTIONS LAST_ERROR DROPS";
+        text += &list("peer statistics", headings, &link.peers, statistics);
     }
     text
 }
 
-pub(crate) fn links(links: &[Value], with_statistics: bool) -> String {
-    let one = |it: &Value| match with_statistics {
-        true => link(it) + &peer_statistics(it),
-        false => link(it),
-    };
+pub(crate) fn links(links: &[Link], with_statistics: bool) -> String {
+    let one = |it| link(it, with_statistics);
     links.iter().map(one).collect::<Vec<_>>().join("\n")
 }
 
-pub(crate) fn neighbours(neighbours: &[Value]) -> String {
-    table("", neighbours, &["address", "guid", "interface"])
+pub(crate) fn neighbours(neighbours: &[Found<'_>]) -> String {
+    let row = |it: &Found<'_>| {
+        vec![
+            it.address.to_string(),
+            it.guid.to_string(),
+            it.interface.into(),
+        ]
+    };
+    table("", "ADDRESS GUID INTERFACE", neighbours.iter().map(row))
 }
 
-fn check(report: &Value) -> String {
-    let [peer, address] = ["peer", "address"].map(|field| text(&report[field]));
-    let steps = items(&report["steps"]);
-    let name = if peer == address || address.is_empty() {
-        peer.into()
-    } else {
-        format!("{peer} ({address})")
+fn check(report: &Report) -> String {
+    let name = match report.address.map(|address| address.to_string()) {
+        Some(address) if address != report.peer => format!("{} ({address})", report.peer),
+        _ => report.peer.clone(),
     };
-    let mut lines = match steps.last().filter(|_| report["ok"] == false) {
-        Some(last) => format!("{name}: broken at {}\n", text(&last["step"])),
+    let mut lines = match report.steps.last().filter(|_| !report.ok) {
+        Some(last) => format!("{name}: broken at {}\n", last.name),
         None => format!("{name}: ok\n"),
     };
-    for step in steps {
-        let [name, result, finding] = ["step", "result", "finding"].map(|field| text(&step[field]));
-        lines += &format!("  {name:10}  {result:7}  {finding}\n");
-        if let Some(advice) = step["advice"].as_str() {
+    for step in &report.steps {
+        lines += &format!("  {:10}  {:7}  {}\n", step.name, step.result, step.finding);
+        if let Some(advice) = &step.advice {
             lines += &format!("{:23}{advice}\n", "");
         }
     }
     lines
 }
 
-pub(crate) fn checks(reports: &[Value]) -> String {
+pub(crate) fn checks(reports: &[Report]) -> String {
     reports.iter().map(check).collect::<Vec<_>>().join("\n")
-}
-
-/// One line of `--watch`, after the time of day in UTC.
-pub(crate) fn event(event: &Value, now: Duration) -> String {
-    let field = |name: &str| cell(&event[name]);
-    let optional = |label: &str, name: &str| match event[name].is_null() {
-        true => String::new(),
-        false => format!("{label}{}", field(name)),
-    };
-    let rate = |way: &str| {
-        let bytes = event[format!("{way}_bytes_per_second")]
-            .as_f64()
-            .unwrap_or_default();
-        format!(
-            "{way} {:.1} Mb/s, {} packets/s",
-            bytes / 125e3,
-            field(&format!("{way}_packets_per_second"))
-        )
-    };
-    let (name, state, error) = (
-        field("interface"),
-        field("state"),
-        optional(", last error ", "last_error"),
-    );
-    let line = match text(&event["event"]) {
-        "link" if state == "up" || state == "down" => format!("{name} link {state}"),
-        "link" => format!("{name} link has no carrier: {}", field("reason")),
-        "peer" => {
-            let (lid, connection) = (
-                optional(", LID ", "lid"),
-                optional(", connection ", "connection"),
-            );
-            format!(
-                "{name} peer {} {state}{lid}{connection}{error}",
-                field("guid")
-            )
-        }
-        "group" => format!(
-            "{name} group {} {state}, {}{error}",
-            field("gid"),
-            field("membership")
-        ),
-        "rate" => format!(
-            "{name}{} {}; {}",
-            optional(" peer ", "guid"),
-            rate("rx"),
-            rate("tx")
-        ),
-        _ => "some changes were lost, because they came too fast".into(),
-    };
-    let seconds = now.as_secs();
-    let (hour, minute) = (seconds / 3600 % 24, seconds / 60 % 60);
-    format!(
-        "{hour:02}:{minute:02}:{:02}.{:03}Z {line}\n",
-        seconds % 60,
-        now.subsec_millis()
-    )
 }

@@ -3,25 +3,28 @@
 //! Following the driver: a line for each notification, and the rates of each interval.
 
 use crate::{
-    driver::{Family, Message, Monitor},
+    driver::{Family, Monitor},
+    event::{Event, Rates},
     exit::{try_print, Result},
-    host::text,
+    record::{Message, Record},
     select::Selection,
-    show, stack,
+    stack,
 };
-use proto::status::Record;
+use proto::status::Record as Kind;
 use rustix::io::Errno;
-use serde_json::{json, Value};
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     time::{Duration, Instant, SystemTime},
 };
 
 /// The packets and bytes received and sent so far, by interface. A peer also has its GUID and QPN.
-type Counts = BTreeMap<(String, Option<(String, u64)>), [u64; 4]>;
+type Counts = BTreeMap<(String, Option<(String, u32)>), [u64; 4]>;
+
+/// Events, each with the name of its interface.
+type Events = Vec<(Option<String>, Event)>;
 
 /// Reads the counters of the links that have been selected, and of the peers that have been named.
-fn counts(selection: &Selection, links: &[String]) -> Result<Counts> {
+fn counts(selection: &Selection, links: &BTreeSet<String>) -> Result<Counts> {
     let devices = stack::devices()?
         .into_iter()
         .filter(|device| links.contains(&device.name));
@@ -29,94 +32,75 @@ fn counts(selection: &Selection, links: &[String]) -> Result<Counts> {
         .map(|device| ((device.name, None), device.traffic))
         .collect();
     if selection.names_peers() {
-        for (_, peer) in Family::find()?.dump(Record::Peer.dump_command())? {
-            let (link, number) = (text(&peer["interface"]), |name| {
-                peer[name].as_u64().unwrap_or_default()
-            });
-            if selection.has_member(link, &peer) {
+        for message in Family::find()?.dump(Kind::Peer.dump_command())? {
+            let (Some(link), Record::Peer(it)) = message else {
+                continue;
+            };
+            if selection.has_member(&link, it.gid) {
                 let traffic = [
-                    "rx_connected",
-                    "rx_connected_bytes",
-                    "tx_packets",
-                    "tx_bytes",
-                ]
-                .map(number);
-                counts.insert(
-                    (
-                        link.into(),
-                        Some((text(&peer["guid"]).into(), number("qpn"))),
-                    ),
-                    traffic,
-                );
+                    it.rx_connected,
+                    it.rx_connected_bytes,
+                    it.tx_packets,
+                    it.tx_bytes,
+                ];
+                let key = (link, Some((it.guid.to_string(), it.qpn)));
+                counts.insert(key, traffic.map(Option::unwrap_or_default));
             }
         }
     }
     Ok(counts)
 }
 
-fn rates(before: &Counts, after: &Counts, elapsed: Duration) -> Vec<Value> {
+fn rates(before: &Counts, after: &Counts, elapsed: Duration) -> Events {
     let mut events = Vec::new();
     for (key @ (interface, peer), now) in after {
         let Some(then) = before.get(key) else {
             continue;
         };
-        let mut event = json!({"event": "rate", "interface": interface});
-        if let Some((guid, qpn)) = peer {
-            (event["guid"], event["qpn"]) = (json!(guid), json!(qpn));
-        }
-        for (index, name) in ["rx_packets", "rx_bytes", "tx_packets", "tx_bytes"]
-            .into_iter()
-            .enumerate()
-        {
-            // A peer that was forgotten counts from zero again.
-            let rate = now[index].saturating_sub(then[index]) as f64 / elapsed.as_secs_f64();
-            event[format!("{name}_per_second")] = json!(rate.round() as u64);
-        }
-        events.push(event);
+        // A peer that was forgotten counts from zero again.
+        let rise = |index: usize| now[index].saturating_sub(then[index]) as f64;
+        let rate = |index| (rise(index) / elapsed.as_secs_f64()).round() as u64;
+        let (guid, qpn) = peer.clone().unzip();
+        let rates = Rates {
+            guid,
+            qpn,
+            rx_packets_per_second: rate(0),
+            rx_bytes_per_second: rate(1),
+            tx_packets_per_second: rate(2),
+            tx_bytes_per_second: rate(3),
+        };
+        events.push((Some(interface.clone()), Event::Rate(rates)));
     }
     events
 }
 
-/// A notification as an event, if it is about something that has been selected.
-fn event(selection: &Selection, (command, mut fields): Message) -> Option<Value> {
-    let kinds = [
-        (Record::Link, "link"),
-        (Record::Peer, "peer"),
-        (Record::Group, "group"),
-    ];
-    let (record, kind) = kinds
-        .into_iter()
-        .find(|(record, _)| record.notification() == command)?;
-    let link = text(&fields["interface"]);
-    let is_wanted = match record {
-        Record::Link => selection.has_link(link),
-        _ => selection.has_member(link, &fields),
+/// The messages that are about something that has been selected, as events.
+fn changes(selection: &Selection, messages: Vec<Message>) -> Events {
+    let change = |(interface, record): Message| {
+        let link = interface.as_deref()?;
+        let is_wanted = match &record {
+            Record::Link(_) | Record::Carrier(_) => selection.has_link(link),
+            Record::Peer(peer) => selection.has_member(link, peer.gid),
+            Record::Group(group) => selection.has_member(link, group.gid),
+            Record::Drops { .. } | Record::Unknown => false,
+        };
+        is_wanted.then(|| (interface, Event::Change(record.into())))
     };
-    fields["event"] = json!(kind);
-    is_wanted.then_some(fields)
+    messages.into_iter().filter_map(change).collect()
 }
 
 /// The present state of each link that has been selected, as an event.
-fn present_links(selection: &Selection) -> Result<Vec<Value>> {
-    let links = Family::find()?
-        .dump(Record::Link.dump_command())?
-        .into_iter();
-    Ok(links
-        .filter_map(|(_, link)| event(selection, (Record::Link.notification(), link)))
-        .collect())
+fn present_links(selection: &Selection) -> Result<Events> {
+    let links = Family::find()?.dump(Kind::Link.dump_command())?;
+    Ok(changes(selection, links))
 }
 
 /// Returns whether anything still reads the output.
-fn emit(events: Vec<Value>, json: bool) -> Result<bool> {
+fn emit(events: Events, json: bool) -> Result<bool> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    let line = |mut event: Value| {
-        event["time"] = json!(now.as_millis() as f64 / 1000.0);
-        match json {
-            true => format!("{event}\n"),
-            false => show::event(&event, now),
-        }
-    };
-    try_print(&events.into_iter().map(line).collect::<String>())
+    let format = if json { Event::json } else { Event::text };
+    let line = |(interface, event): &(Option<String>, _)| format(event, interface.as_deref(), now);
+    try_print(&events.iter().map(line).collect::<String>())
 }
 
 /// Runs until `count` intervals have passed. With an interval of zero it wakes only for a change.
@@ -128,15 +112,10 @@ pub(crate) fn run(
 ) -> Result<()> {
     // This comes first, so that no change falls between the dump and the subscription.
     let monitor = Monitor::new()?;
-    let (mut events, mut links) = (present_links(selection)?, Vec::new());
+    let (mut events, mut links) = (present_links(selection)?, BTreeSet::new());
     let mut last: Option<(Instant, Counts)> = None;
     loop {
-        let names = events
-            .iter()
-            .map(|event| text(&event["interface"]).to_owned());
-        links.extend(names);
-        links.sort();
-        links.dedup();
+        links.extend(events.iter().filter_map(|(name, _)| name.clone()));
         if !interval.is_zero() && last.as_ref().is_none_or(|(at, _)| at.elapsed() >= interval) {
             let after = counts(selection, &links)?;
             if let Some((at, before)) = &last {
@@ -148,19 +127,13 @@ pub(crate) fn run(
         if !emit(events, json)? || count == Some(0) {
             return Ok(());
         }
-        events = match monitor.wait(
-            last.as_ref()
-                .map(|(at, _)| interval.saturating_sub(at.elapsed())),
-        ) {
-            Ok(messages) => messages
-                .into_iter()
-                .filter_map(|it| event(selection, it))
-                .collect(),
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::NOBUFS) => [
-                vec![json!({"event": "overflow"})],
-                present_links(selection)?,
-            ]
-            .concat(),
+        let elapsed = last.as_ref().map(|(at, _)| at.elapsed());
+        events = match monitor.wait(elapsed.map(|it| interval.saturating_sub(it))) {
+            Ok(messages) => changes(selection, messages),
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::NOBUFS) => {
+                let overflow = [(None, Event::Overflow)].into_iter();
+                overflow.chain(present_links(selection)?).collect()
+            }
             Err(error) => return Err(error.into()),
         };
     }

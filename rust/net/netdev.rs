@@ -94,6 +94,12 @@ impl Netdev {
         self.0.get()
     }
 
+    /// Its index in its network namespace.
+    pub fn index(&self) -> u32 {
+        // SAFETY: By the invariant the device is live. The core writes this word whole.
+        unsafe { project!(self.as_raw(), .ifindex).read_volatile() as u32 }
+    }
+
     /// Its name now.
     pub fn name(&self) -> Name {
         let name = project!(self.as_raw(), .name);

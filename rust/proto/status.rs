@@ -46,69 +46,51 @@ impl Record {
     }
 }
 
-/// How an attribute is encoded.
+/// An attribute, which the YAML specification describes under its name. A number has four or eight
+/// bytes in host order, and a string has a terminator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Encoding {
-    /// Four or eight bytes in host order.
-    Number,
-    /// A string with a terminator.
-    Text,
+#[repr(u16)]
+#[allow(missing_docs)]
+pub enum Field {
+    Name = 1,
+    Parent = 2,
+    Hca = 3,
+    Port = 4,
+    Guid = 5,
+    Gid = 6,
+    Qpn = 7,
+    Lid = 8,
+    Rate = 9,
+    Mbps = 10,
+    Mode = 11,
+    Mtu = 12,
+    PKey = 13,
+    State = 14,
+    Reason = 15,
+    Transport = 16,
+    Connection = 17,
+    Membership = 18,
+    Count = 19,
+    Interface = 20,
+    DataPath = 21,
+    GroupMtu = 22,
+    ConnectionMtu = 23,
+    Reconnections = 24,
+    LastError = 25,
+    LastErrorAge = 26,
+    TxPackets = 27,
+    TxBytes = 28,
+    RxConnected = 29,
+    RxConnectedBytes = 30,
+    TxOversize = 31,
+    TxUnresolved = 32,
+    TxBacklogFull = 33,
+    TxMapFailed = 34,
+    TxFailed = 35,
+    Ifindex = 36,
 }
 
-macro_rules! fields {
-    ($($number:literal $variant:ident $name:literal $encoding:ident,)*) => {
-        /// An attribute. The YAML specification describes each under its name.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        #[repr(u16)]
-        #[allow(missing_docs)]
-        pub enum Field { $($variant = $number,)* }
-
-        impl Field {
-            /// The name and the encoding of attribute `number`.
-            pub fn describe(number: u16) -> Option<(&'static str, Encoding)> {
-                match number {
-                    $($number => Some(($name, Encoding::$encoding)),)*
-                    _ => None,
-                }
-            }
-        }
-    };
-}
-
-fields! {
-    1 Name "name" Text,
-    2 Parent "parent" Text,
-    3 Hca "hca" Text,
-    4 Port "port" Number,
-    5 Guid "guid" Text,
-    6 Gid "gid" Text,
-    7 Qpn "qpn" Number,
-    8 Lid "lid" Number,
-    9 Rate "rate" Text,
-    10 Mbps "mbps" Number,
-    11 Mode "mode" Text,
-    12 Mtu "mtu" Number,
-    13 PKey "pkey" Text,
-    14 State "state" Text,
-    15 Reason "reason" Text,
-    16 Transport "transport" Text,
-    17 Connection "connection" Text,
-    18 Membership "membership" Text,
-    19 Count "count" Number,
-    20 Interface "interface" Text,
-    21 DataPath "data_path" Text,
-    22 GroupMtu "group_mtu" Number,
-    23 ConnectionMtu "connection_mtu" Number,
-    24 Reconnections "reconnections" Number,
-    25 LastError "last_error" Text,
-    26 LastErrorAge "last_error_age" Number,
-    27 TxPackets "tx_packets" Number,
-    28 TxBytes "tx_bytes" Number,
-    29 RxConnected "rx_connected" Number,
-    30 RxConnectedBytes "rx_connected_bytes" Number,
-    31 TxOversize "tx_oversize" Number,
-    32 TxUnresolved "tx_unresolved" Number,
-    33 TxBacklogFull "tx_backlog_full" Number,
-    34 TxMapFailed "tx_map_failed" Number,
-    35 TxFailed "tx_failed" Number,
+impl Field {
+    /// The attribute with the highest number.
+    pub const MAX: Self = Self::Ifindex;
 }

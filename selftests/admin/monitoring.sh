@@ -157,6 +157,38 @@ ynl_reads_the_dumps_by_the_spec()
 	ynl drops-get ".[] | select(.name == \"rx_runt\") | .count == $(counter h1 rx_runt)"
 }
 
+# Attribute 36 is the ifindex.
+every_record_has_the_ifindex()
+{
+	local command
+
+	ours_only
+	reaches h1 h2
+	for command in 1 2 3 4 5; do
+		on h1 "$HELPERS/genl" ipoib_rs "$command" dump >"$WORK/dump"
+		expect_eq "$(sed -E 's/.* 36=([0-9]+).*/\1/' "$WORK/dump" | sort -u)" \
+			"$(link_get h1 ifindex)" "the ifindex in dump $command"
+	done
+}
+
+# flap_is_heard: the listener has had each kind of notification. Until it has subscribed, it misses them.
+flap_is_heard()
+{
+	link_flap h1
+	reaches h1 h2
+	jq -es 'map(.name) | unique == ["group-ntf", "link-ntf", "peer-ntf"]' "$WORK/heard"
+}
+
+every_notification_has_the_ifindex()
+{
+	ours_only
+	[[ -d $KSRC/tools/net/ynl && -f $SPEC ]] || skip "needs the kernel source in KSRC, and SPEC"
+	spawn_on h1 python3 -u "$KSRC/tools/net/ynl/pyynl/cli.py" --spec "$SPEC" --output-json \
+		--no-schema --subscribe monitor >"$WORK/heard"
+	wait_for flap_is_heard
+	wait_for jq -es "map(.msg.ifindex) | unique == [$(link_get h1 ifindex)]" "$WORK/heard"
+}
+
 chooses_by_guid_and_looks_up()
 {
 	local guid
@@ -212,6 +244,7 @@ says_when_the_driver_is_not_loaded()
 add_cases shows_the_link shows_peers_and_their_transport shows_drops_by_cause \
 	shows_every_one_of_many_groups dump_repeats_no_peer_while_others_come \
 	dump_misses_no_group_while_others_go dump_does_not_need_the_control_plane \
-	ynl_reads_the_dumps_by_the_spec chooses_by_guid_and_looks_up needs_no_privilege \
+	ynl_reads_the_dumps_by_the_spec every_record_has_the_ifindex \
+	every_notification_has_the_ifindex chooses_by_guid_and_looks_up needs_no_privilege \
 	exit_status_says_what_is_wrong tracepoints_fire says_when_the_driver_is_not_loaded
 run_cases "$@"

@@ -150,6 +150,10 @@ attribute-sets:
         name: tx-failed
         type: uint
         doc: The packets for a peer that were dropped for the cause of this name.
+      -
+        name: ifindex
+        type: uint
+        doc: The index of the interface that the record belongs to. Every message has it.
 
 operations:
   list:
@@ -164,6 +168,7 @@ operations:
       dump:
         reply:
           attributes:
+            - ifindex
             - name
             - parent
             - hca
@@ -189,6 +194,7 @@ operations:
       dump:
         reply:
           attributes:
+            - ifindex
             - interface
             - guid
             - gid
@@ -219,6 +225,7 @@ operations:
       dump:
         reply:
           attributes:
+            - ifindex
             - interface
             - gid
             - lid
@@ -232,6 +239,7 @@ operations:
       dump:
         reply:
           attributes:
+            - ifindex
             - interface
             - name
             - count
@@ -242,6 +250,7 @@ operations:
       dump:
         reply:
           attributes:
+            - ifindex
             - interface
             - name
             - parent
@@ -264,8 +273,8 @@ operations:
     -
       name: link-ntf
       doc: |
-        A link has a new state. This has only its interface, state and reason. A
-        link that loses carrier forgets its peers and groups with no further message.
+        A link has a new state. This has only its ifindex, interface, state and reason.
+        A link that loses carrier forgets its peers and groups with no further message.
       notify: link-get
       mcgrp: monitor
     -

@@ -17,14 +17,14 @@ use net::{
         Position, Records, Status,
         Value::{self, Number, Text},
     },
-    Device, Name,
+    Device, Netdev,
 };
 use proto::status::{self, Field, Record};
 
 /// One interface's share of a dump.
 struct Dump<'a> {
     records: &'a mut Records,
-    interface: Name,
+    netdev: &'a Netdev,
 }
 
 impl Dump<'_> {
@@ -38,17 +38,19 @@ impl Dump<'_> {
         record: Record,
         fields: impl IntoIterator<Item = (Field, Value<'a>)>,
     ) -> Result {
+        let name = self.netdev.name();
         let (command, interface) = match self.records.command() {
             _ if !self.wants(record) => return Ok(()),
             status::DUMP => (record as u8, Value::None),
-            command => (command, Text(&self.interface)),
+            command => (command, Text(&name)),
         };
         #[expect(
             clippy::map_identity,
             reason = "it shortens each value's lifetime to that of the name"
         )]
         let fields = fields.into_iter().map(|(field, value)| (field, value));
-        let fields = Iterator::chain([(Field::Interface, interface)].into_iter(), fields);
+        let index = (Field::Ifindex, Number(self.netdev.index().into()));
+        let fields = Iterator::chain([(Field::Interface, interface), index].into_iter(), fields);
         self.records.add(
             position,
             command,
@@ -127,8 +129,8 @@ impl Status for Interface {
     const COMMANDS: &'static [u8] = status::COMMANDS;
 
     fn report(dev: &Device<Self>, records: &mut Records) -> Result {
-        let (mut last, interface) = (records.position(), dev.netdev().name());
-        let dump = &mut Dump { records, interface };
+        let (mut last, netdev) = (records.position(), dev.netdev());
+        let dump = &mut Dump { records, netdev };
         if last < LINK && dump.wants(Record::Link) {
             link(dump, dev)?;
         }

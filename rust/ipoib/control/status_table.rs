@@ -82,7 +82,8 @@ impl StatusWriter<'_> {
     /// Tells netlink's listeners of a link, a peer or a group.
     pub(super) fn notify(&self, record: Record, fields: Fields<'_>) {
         let name = self.netdev.name();
-        let interface = [(Field::Interface, Value::Text(&name))];
+        let index = (Field::Ifindex, Value::Number(self.netdev.index().into()));
+        let interface = [(Field::Interface, Value::Text(&name)), index];
         let fields = Iterator::chain(interface.iter(), fields);
         let attributes = fields.map(|&(field, value)| (field as u16, value));
         status::notify(self.netdev, record.notification(), attributes);

@@ -2,23 +2,19 @@
 
 //! What a check has found at one step.
 
-use serde_json::{json, Value};
+use serde::Serialize;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Outcome {
-    Passed,
-    Skipped,
-    Warning,
+#[derive(Serialize)]
+pub(crate) struct Step {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) advice: Option<String>,
+    pub(crate) finding: String,
+    pub(crate) result: &'static str,
+    #[serde(rename = "step")]
+    pub(crate) name: &'static str,
     /// It is broken for now, and another round may mend that.
-    Pending,
-    Broken,
-}
-
-pub(super) struct Step {
-    name: &'static str,
-    outcome: Outcome,
-    finding: String,
-    advice: Option<String>,
+    #[serde(skip)]
+    pub(super) may_pass: bool,
 }
 
 /// The step that a check ends with is the error.
@@ -28,15 +24,16 @@ impl Step {
     pub(super) fn passed(name: &'static str, finding: impl Into<String>) -> Self {
         Self {
             name,
-            outcome: Outcome::Passed,
+            result: "ok",
             finding: finding.into(),
             advice: None,
+            may_pass: false,
         }
     }
 
     pub(super) fn skipped(name: &'static str, why: impl Into<String>) -> Self {
         Self {
-            outcome: Outcome::Skipped,
+            result: "skipped",
             ..Self::passed(name, why)
         }
     }
@@ -47,10 +44,9 @@ impl Step {
         advice: impl Into<String>,
     ) -> Self {
         Self {
-            name,
-            outcome: Outcome::Broken,
-            finding: finding.into(),
+            result: "broken",
             advice: Some(advice.into()),
+            ..Self::passed(name, finding)
         }
     }
 
@@ -60,7 +56,7 @@ impl Step {
         advice: impl Into<String>,
     ) -> Self {
         Self {
-            outcome: Outcome::Pending,
+            may_pass: true,
             ..Self::broken(name, finding, advice)
         }
     }
@@ -71,7 +67,7 @@ impl Step {
         advice: impl Into<String>,
     ) -> Self {
         Self {
-            outcome: Outcome::Warning,
+            result: "warning",
             ..Self::broken(name, finding, advice)
         }
     }
@@ -85,24 +81,5 @@ impl Step {
                 .map(|rest| format!("{advice} Otherwise: {rest}")),
             ..self
         }
-    }
-
-    /// Whether it is worth waiting for.
-    pub(super) fn may_pass(&self) -> bool {
-        self.outcome == Outcome::Pending
-    }
-
-    pub(super) fn to_json(&self) -> Value {
-        let result = match self.outcome {
-            Outcome::Passed => "ok",
-            Outcome::Skipped => "skipped",
-            Outcome::Warning => "warning",
-            Outcome::Pending | Outcome::Broken => "broken",
-        };
-        let mut step = json!({"step": self.name, "result": result, "finding": self.finding});
-        if let Some(advice) = &self.advice {
-            step["advice"] = json!(advice);
-        }
-        step
     }
 }

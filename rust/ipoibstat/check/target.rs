@@ -4,12 +4,12 @@
 
 use crate::{
     exit::{Error, Result},
-    host::{items, text, Host},
+    host::Host,
     name::{Name, DISCARD_PORT},
+    record::Link,
     stack::{self, Neighbour},
 };
 use proto::address::{Gid, Guid};
-use serde_json::Value;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
 
 /// The bit that RFC 4391, section 8, sets to make an interface identifier of a GUID.
@@ -36,7 +36,7 @@ fn known_address(host: &Host, guid: Guid) -> Option<SocketAddr> {
 
 /// A link-local address on the first link that has carrier, or else on the first link.
 fn on_first_link(host: &Host, address: Ipv6Addr) -> Option<SocketAddr> {
-    let link = host.links.iter().min_by_key(|link| link["state"] != "up")?;
+    let link = host.links.iter().min_by_key(|link| !link.is_up())?;
     Some(on_device(address.into(), host.device_of(link)?.index))
 }
 
@@ -46,20 +46,15 @@ fn link_local(guid: Guid) -> Ipv6Addr {
 
 /// The GUID of the port that `name` stands for, unless it is an IP address or a host name.
 fn guid_of(host: &Host, name: &Name) -> Option<Guid> {
-    let ports = host
-        .links
-        .iter()
-        .flat_map(|link| items(&link["peers"]).iter().chain([link]));
-    let known = ports
-        .filter(|port| name.is_port_of(port))
-        .find_map(|port| proto::text::guid(text(&port["guid"]).as_bytes()));
+    let ports = host.links.iter().flat_map(|link| {
+        let peers = link.peers.iter().map(|peer| (peer.lid, peer.gid));
+        peers.chain([(link.lid, link.gid)])
+    });
+    let named = ports.filter(|&(lid, gid)| name.is_port(lid, gid));
+    let known = named.map(|(_, gid)| gid.guid()).find(|guid| guid.0 != 0);
     // A GID looks like a link-local address, and its bit is clear for a GUID that a vendor gave.
     let is_gid = |gid: &Gid| {
-        let is_our_prefix = |link: &Value| {
-            text(&link["gid"]).parse().is_ok_and(|ours: Ipv6Addr| {
-                Gid::from_bytes(ours.octets()).with_guid(gid.guid()) == *gid
-            })
-        };
+        let is_our_prefix = |link: &Link| link.gid.with_guid(gid.guid()) == *gid;
         gid.guid().0 & UNIVERSAL == 0
             && gid.guid().0 > u32::MAX.into()
             && host.links.iter().any(is_our_prefix)

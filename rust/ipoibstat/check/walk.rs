@@ -14,22 +14,22 @@ use super::{
 use crate::{
     advice,
     exit::{Error, Result},
-    host::{broadcast_error, items, text, Host},
-    show::cell,
+    host::Host,
+    keyword::{LinkState, Membership},
+    record::{or_dash, Link},
     stack::{self, Route},
 };
 use proto::address::Guid;
-use serde_json::Value;
 use std::{io, net::IpAddr};
 
 /// The states of a link whose port is ready, and that has not joined the broadcast group.
-const JOIN_STATES: [&str; 6] = [
-    "joining",
-    "no-broadcast-group",
-    "group-mtu",
-    "group-rate",
-    "sa-refused",
-    "sa-silent",
+const JOIN_STATES: [LinkState; 6] = [
+    LinkState::Joining,
+    LinkState::NoGroup,
+    LinkState::GroupMtu,
+    LinkState::GroupRate,
+    LinkState::SaRefused,
+    LinkState::SaSilent,
 ];
 
 pub(super) struct Walk<'a> {
@@ -39,7 +39,7 @@ pub(super) struct Walk<'a> {
     guid: Option<Guid>,
     route: io::Result<Route>,
     /// The interface that leads to the peer, or that comes nearest to doing so.
-    pub(super) link: &'a Value,
+    pub(super) link: &'a Link,
     pub(super) passed: Vec<Step>,
 }
 
@@ -47,22 +47,15 @@ impl<'a> Walk<'a> {
     pub(super) fn new(host: &'a Host, target: Target) -> Result<Self> {
         let to = target.address.ip();
         let route = stack::route(target.address);
-        let fitness = |link: &&Value| {
+        let fitness = |link: &&Link| {
             let is_routed = route
                 .as_ref()
                 .is_ok_and(|route| host.carried_by(link)(route.device));
             let is_in_subnet = host.addresses_of(link).any(|ours| ours.covers(to));
             // Of a bond's links, only the active one sends.
-            let has_peer = items(&link["peers"])
-                .iter()
-                .any(|peer| items(&peer["addresses"]).contains(&to.to_string().into()));
-            (
-                is_routed,
-                is_in_subnet,
-                link["state"] == "up",
-                link["state"] != "down",
-                has_peer,
-            )
+            let has_peer = link.peers.iter().any(|peer| peer.addresses.contains(&to));
+            let is_open = link.state != LinkState::Down;
+            (is_routed, is_in_subnet, link.is_up(), is_open, has_peer)
         };
         let link = host.links.iter().rev().max_by_key(fitness);
         let link = link.ok_or_else(|| Error::not_found("the interface has gone".into()))?;
@@ -76,54 +69,42 @@ impl<'a> Walk<'a> {
         })
     }
 
-    fn field(&self, name: &str) -> String {
-        cell(&self.link[name])
-    }
-
     /// The link's lack of carrier, as a broken step.
     fn no_carrier(&self, step: &'static str) -> Step {
-        let (name, reason) = (self.field("name"), self.field("reason"));
-        let advice = self.link["advice"]
-            .as_str()
-            .unwrap_or(advice::CHECK_MANAGER)
-            .replace("NAME", &name);
-        match text(&self.link["state"]) {
-            "joining" => Step::pending(step, format!("{name} is still {reason}"), advice),
+        let (name, reason) = (&self.link.name, or_dash(&self.link.reason));
+        let advice = self.link.advice.unwrap_or(advice::CHECK_MANAGER);
+        let advice = advice.replace("NAME", name);
+        match self.link.state {
+            LinkState::Joining => Step::pending(step, format!("{name} is still {reason}"), advice),
             _ => Step::broken(step, format!("{name}: {reason}"), advice),
         }
     }
 
     fn link(&self) -> Checked<Step> {
-        let state = text(&self.link["state"]);
-        if state != "up" && !JOIN_STATES.contains(&state) {
+        if !self.link.is_up() && !JOIN_STATES.contains(&self.link.state) {
             return Err(self.no_carrier("link"));
         }
-        let [name, hca, port, lid, rate] =
-            ["name", "hca", "port", "lid", "rate"].map(|it| self.field(it));
-        Ok(Step::passed(
-            "link",
-            format!("{name} on {hca} port {port}, LID {lid}, {rate}"),
-        ))
+        let (name, hca, port) = (&self.link.name, &self.link.hca, self.link.port);
+        let (lid, rate) = (or_dash(&self.link.lid), or_dash(&self.link.rate));
+        let finding = format!("{name} on {hca} port {port}, LID {lid}, {rate}");
+        Ok(Step::passed("link", finding))
     }
 
     fn group(&self) -> Checked<Step> {
-        if self.link["state"] != "up" {
+        if !self.link.is_up() {
             return Err(self.no_carrier("group"));
         }
-        if let Some((why, advice)) = broadcast_error(self.link).map(advice::for_broadcast_group) {
+        if let Some((why, advice)) = self.link.broadcast_error().map(advice::for_broadcast_group) {
             return Ok(Step::warning("group", why, advice));
         }
-        let has_failed =
-            |group: &&Value| group["membership"] == "full" && group["last_error"].is_string();
-        if let Some(group) = items(&self.link["groups"]).iter().find(has_failed) {
-            let (why, advice) = advice::for_group(text(&group["last_error"]));
-            let finding = format!(
-                "in the broadcast group, but not in {}; {why}",
-                cell(&group["gid"])
-            );
-            return Ok(Step::warning("group", finding, advice));
+        for group in &self.link.groups {
+            if let (Membership::Full, Some(error)) = (&group.membership, &group.last_error) {
+                let (why, advice) = advice::for_group(error);
+                let finding = format!("in the broadcast group, but not in {}; {why}", group.gid);
+                return Ok(Step::warning("group", finding, advice));
+            }
         }
-        let [pkey, membership] = ["pkey", "membership"].map(|it| self.field(it));
+        let (pkey, membership) = (self.link.pkey, or_dash(&self.link.membership));
         Ok(Step::passed(
             "group",
             format!("in the broadcast group of partition {pkey}, as a {membership} member"),
@@ -131,7 +112,7 @@ impl<'a> Walk<'a> {
     }
 
     fn route(&self) -> Checked<Step> {
-        let (to, name) = (self.to, self.field("name"));
+        let (to, name) = (self.to, &self.link.name);
         let mend = format!("Check the peer's address, and give {name} one in the same IP subnet or add a route: \"ip address\", \"ip route\".");
         let route = self.route.as_ref().map_err(|error| {
             Step::broken(
@@ -197,9 +178,8 @@ impl<'a> Walk<'a> {
         }
         let peer = self.peer(outcome)?;
 
-        let size = |value: &Value| value.as_u64().and_then(|it| it.try_into().ok());
-        let interface = size(&self.link["mtu"]).unwrap_or_default();
-        let transport = size(&peer["connection_mtu"]).or(size(&self.link["group_mtu"]));
+        let interface = self.link.mtu;
+        let transport = peer.connection_mtu.or(self.link.group_mtu);
         let route = self.route.as_ref().ok().and_then(|route| route.mtu);
         Ok(Limit {
             interface,

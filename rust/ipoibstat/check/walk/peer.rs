@@ -9,12 +9,11 @@ use crate::{
         probe::Outcome,
         step::{Checked, Step},
     },
-    host::{items, text},
-    show::cell,
+    keyword::{Connection, LastError, Membership, Mode, PeerState},
+    record::{or_dash, Peer},
     stack::Neighbour,
 };
 use proto::address::{Gid, PKey};
-use serde_json::Value;
 use std::net::{IpAddr, Ipv6Addr};
 
 /// The group in which neighbour discovery asks for an address (RFC 4391, section 4).
@@ -26,16 +25,12 @@ fn solicited_node_group(address: Ipv6Addr, pkey: PKey) -> Gid {
 impl<'a> Walk<'a> {
     /// Why neighbour discovery cannot be sent, if its group says so.
     fn unsolicited(&self, address: IpAddr) -> Option<Step> {
-        let (IpAddr::V6(address), Some(pkey)) =
-            (address, proto::text::number(self.field("pkey").as_bytes()))
-        else {
+        let IpAddr::V6(address) = address else {
             return None;
         };
-        let gid = solicited_node_group(address, PKey::new(pkey as u16)).to_string();
-        let group = items(&self.link["groups"])
-            .iter()
-            .find(|group| group["gid"] == gid)?;
-        let (why, advice) = advice::for_group(group["last_error"].as_str()?);
+        let gid = solicited_node_group(address, self.link.pkey);
+        let group = self.link.groups.iter().find(|group| group.gid == gid)?;
+        let (why, advice) = advice::for_group(group.last_error.as_ref()?);
         Some(Step::pending(
             "neighbour",
             format!("neighbour discovery needs the group {gid}, and {why}"),
@@ -44,14 +39,11 @@ impl<'a> Walk<'a> {
     }
 
     fn unanswered(&self, address: IpAddr) -> Step {
-        let (protocol, pkey) = (
-            if address.is_ipv4() {
-                "ARP"
-            } else {
-                "neighbour discovery"
-            },
-            self.field("pkey"),
-        );
+        let protocol = match address {
+            IpAddr::V4(_) => "ARP",
+            IpAddr::V6(_) => "neighbour discovery",
+        };
+        let pkey = self.link.pkey;
         Step::pending(
             "neighbour",
             format!(
@@ -109,11 +101,10 @@ impl<'a> Walk<'a> {
         Ok(neighbour)
     }
 
-    fn path(&mut self, neighbour: &Neighbour) -> Checked<&'a Value> {
+    fn path(&mut self, neighbour: &Neighbour) -> Checked<&'a Peer> {
         let at = neighbour.at.destination;
-        let is_neighbour =
-            |peer: &&Value| peer["gid"] == at.gid.to_string() && peer["qpn"] == at.qpn.get();
-        let Some(peer) = items(&self.link["peers"]).iter().find(is_neighbour) else {
+        let is_neighbour = |peer: &&Peer| peer.gid == at.gid && peer.qpn == at.qpn.get();
+        let Some(peer) = self.link.peers.iter().find(is_neighbour) else {
             let advice = "Look for tx_table_full among the drops of ipoibstat, and for a firewall on this host.";
             return Err(Step::pending(
                 "path",
@@ -121,23 +112,26 @@ impl<'a> Walk<'a> {
                 advice,
             ));
         };
-        let (why, advice) = advice::for_path(text(&peer["last_error"]));
-        let way = format!("LID {}, {}", cell(&peer["lid"]), cell(&peer["rate"]));
-        let is_failing = text(&peer["last_error"]).starts_with("sa-");
-        self.passed.push(match text(&peer["state"]) {
-            "stale" if is_failing => Step::warning(
+        let (why, advice) = advice::for_path(&peer.last_error);
+        let way = format!("LID {}, {}", or_dash(&peer.lid), or_dash(&peer.rate));
+        let is_failing = matches!(
+            peer.last_error,
+            Some(LastError::SaRefused | LastError::SaSilent)
+        );
+        self.passed.push(match peer.state {
+            PeerState::Stale if is_failing => Step::warning(
                 "path",
                 format!("{way} is an old answer, since {why}"),
                 advice,
             ),
-            "resolved" | "stale" => Step::passed("path", way),
+            PeerState::Resolved | PeerState::Stale => Step::passed("path", way),
             _ => return Err(Step::pending("path", why, advice)),
         });
         Ok(peer)
     }
 
-    fn connection(&self, neighbour: &Neighbour, peer: &Value) -> Checked<Step> {
-        if self.link["mode"] != "connected" {
+    fn connection(&self, neighbour: &Neighbour, peer: &Peer) -> Checked<Step> {
+        if self.link.mode != Mode::Connected {
             return Ok(Step::skipped("connection", "datagram mode needs none"));
         }
         if !neighbour.at.connectable {
@@ -148,13 +142,13 @@ impl<'a> Walk<'a> {
                 "Use one mode on all hosts of the partition.",
             ));
         }
-        if peer["connection"] != "open" {
-            let (why, advice) = advice::for_connection(text(&peer["last_error"]));
+        if peer.connection != Some(Connection::Open) {
+            let (why, advice) = advice::for_connection(&peer.last_error);
             return Err(Step::pending("connection", why, advice));
         }
         Ok(Step::passed(
             "connection",
-            format!("open, after {} reconnections", cell(&peer["reconnections"])),
+            format!("open, after {} reconnections", or_dash(&peer.reconnections)),
         ))
     }
 
@@ -188,7 +182,7 @@ impl<'a> Walk<'a> {
         ))
     }
 
-    fn steps_to_peer(&mut self, outcome: &Outcome) -> Checked<&'a Value> {
+    fn steps_to_peer(&mut self, outcome: &Outcome) -> Checked<&'a Peer> {
         let neighbour = self.neighbour()?;
         let peer = self.path(neighbour)?;
         self.passed.push(self.connection(neighbour, peer)?);
@@ -199,14 +193,15 @@ impl<'a> Walk<'a> {
     /// Walks these steps, and returns the driver's record of the peer.
     ///
     /// Two limited members fail at whichever step has nothing left from when one was a full member.
-    pub(super) fn peer(&mut self, outcome: &Outcome) -> Checked<&'a Value> {
+    pub(super) fn peer(&mut self, outcome: &Outcome) -> Checked<&'a Peer> {
         self.steps_to_peer(outcome).map_err(|step| {
-            if self.link["membership"] != "limited" || matches!(outcome.answer, Ok(true)) {
+            let is_limited = self.link.membership == Some(Membership::Limited);
+            if !is_limited || matches!(outcome.answer, Ok(true)) {
                 return step;
             }
             step.with_cause(
                 "this port is a limited member, and cannot reach another limited member",
-                &advice::for_limited_member(&self.field("pkey")),
+                &advice::for_limited_member(self.link.pkey),
             )
         })
     }

@@ -1,0 +1,196 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The driver's records. Their fields are the keys of the JSON, which has them in alphabetical order.
+
+use crate::{
+    attribute::{Attribute, Attributes},
+    keyword::{
+        Connection, DataPath, GroupState, LastError, LinkState, Membership, Mode, PeerState,
+    },
+    netlink::malformed,
+};
+use netlink_packet_generic::GenlBuffer;
+use proto::{
+    address::{Gid, Guid, PKey},
+    status::{Field, Record as Kind},
+};
+use serde::{Serialize, Serializer};
+use std::{borrow::Cow, collections::BTreeMap, fmt::Display, io, net::IpAddr};
+
+/// The counts of dropped packets, by cause.
+pub(crate) type Drops = BTreeMap<Cow<'static, str>, u64>;
+
+/// Writes a value to the JSON as a string.
+pub(crate) fn as_text<S: Serializer>(value: &impl Display, to: S) -> Result<S::Ok, S::Error> {
+    to.collect_str(value)
+}
+
+/// A value as text, or a dash for none.
+pub(crate) fn or_dash(value: &Option<impl Display>) -> String {
+    value.as_ref().map_or("-".into(), ToString::to_string)
+}
+
+/// Defines structures. A field with `= Attribute` is read from that, and any other starts empty.
+macro_rules! records {
+    (@read $attributes:ident) => { Default::default() };
+    (@read $attributes:ident $field:ident) => { $attributes.get(Field::$field)? };
+    ($($(#[$doc:meta])* $record:ident {
+        $($(#[$meta:meta])* $name:ident: $type:ty $(= $field:ident)?,)*
+    })*) => {$(
+        $(#[$doc])*
+        #[derive(Serialize)]
+        pub(crate) struct $record {$(
+            $(#[$meta])*
+            $(#[doc = stringify!($field)] #[serde(skip_serializing_if = "Attribute::is_absent")])?
+            pub(crate) $name: $type,
+        )*}
+
+        impl $record {
+            /// Gives nothing if an attribute that is not optional is missing or malformed.
+            fn parse(attributes: &Attributes<'_>) -> Option<Self> {
+                Some(Self { $($name: records!(@read attributes $($field)?),)* })
+            }
+        }
+    )*};
+}
+
+records! {
+    Link {
+        #[serde(skip_serializing_if = "Option::is_none")] advice: Option<&'static str>,
+        children: Vec<Child>,
+        data_path: Option<DataPath> = DataPath,
+        drops: Drops,
+        #[serde(serialize_with = "as_text")] gid: Gid = Gid,
+        group_mtu: Option<u32> = GroupMtu,
+        groups: Vec<Group>,
+        #[serde(serialize_with = "as_text")] guid: Guid = Guid,
+        hca: String = Hca,
+        #[serde(skip)] ifindex: Option<u32> = Ifindex,
+        lid: Option<u64> = Lid,
+        mbps: Option<u64> = Mbps,
+        membership: Option<Membership> = Membership,
+        mode: Mode = Mode,
+        mtu: u32 = Mtu,
+        name: String = Name,
+        parent: Option<String> = Parent,
+        peers: Vec<Peer>,
+        #[serde(serialize_with = "as_text")] pkey: PKey = PKey,
+        port: u32 = Port,
+        qpn: u32 = Qpn,
+        rate: Option<String> = Rate,
+        reason: Option<String> = Reason,
+        state: LinkState = State,
+    }
+    /// The notification of a link has only these.
+    Carrier {
+        reason: Option<String> = Reason,
+        state: LinkState = State,
+    }
+    Peer {
+        addresses: Vec<IpAddr>,
+        connection: Option<Connection> = Connection,
+        connection_mtu: Option<u32> = ConnectionMtu,
+        drops: Drops,
+        #[serde(serialize_with = "as_text")] gid: Gid = Gid,
+        #[serde(serialize_with = "as_text")] guid: Guid = Guid,
+        last_error: Option<LastError> = LastError,
+        last_error_age: Option<u64> = LastErrorAge,
+        lid: Option<u64> = Lid,
+        mbps: Option<u64> = Mbps,
+        qpn: u32 = Qpn,
+        rate: Option<String> = Rate,
+        reconnections: Option<u64> = Reconnections,
+        rx_connected: Option<u64> = RxConnected,
+        rx_connected_bytes: Option<u64> = RxConnectedBytes,
+        state: PeerState = State,
+        transport: String = Transport,
+        tx_bytes: Option<u64> = TxBytes,
+        tx_packets: Option<u64> = TxPackets,
+    }
+    Group {
+        #[serde(serialize_with = "as_text")] gid: Gid = Gid,
+        last_error: Option<LastError> = LastError,
+        lid: Option<u64> = Lid,
+        membership: Membership = Membership,
+        state: GroupState = State,
+    }
+}
+
+#[derive(Serialize)]
+pub(crate) struct Child {
+    pub(crate) name: String,
+    #[serde(serialize_with = "as_text")]
+    pub(crate) pkey: PKey,
+}
+
+impl Link {
+    pub(crate) fn is_up(&self) -> bool {
+        self.state == LinkState::Up
+    }
+
+    /// Why its rejoin of the broadcast group fails. It keeps carrier, but ARP may not reach it.
+    pub(crate) fn broadcast_error(&self) -> Option<&LastError> {
+        let is_broadcast = |group: &&Group| group.gid == Gid::broadcast(group.gid.partition());
+        self.groups.iter().find(is_broadcast)?.last_error.as_ref()
+    }
+}
+
+/// The attributes of a peer that count drops, and the names of their causes.
+const PEER_DROPS: [(Field, &str); 5] = [
+    (Field::TxOversize, "tx_oversize"),
+    (Field::TxUnresolved, "tx_unresolved"),
+    (Field::TxBacklogFull, "tx_backlog_full"),
+    (Field::TxMapFailed, "tx_map_failed"),
+    (Field::TxFailed, "tx_failed"),
+];
+
+/// The content of one message. Its JSON is that of an event of `--watch`.
+#[derive(Serialize)]
+#[serde(tag = "event", rename_all = "lowercase")]
+pub(crate) enum Record {
+    Link(Link),
+    #[serde(rename = "link")]
+    Carrier(Carrier),
+    Peer(Peer),
+    Group(Group),
+    Drops {
+        cause: String,
+        count: u64,
+    },
+    /// A kind of record that only a newer driver has.
+    Unknown,
+}
+
+/// A record and the name of its interface, which the dump of every kind leaves out.
+pub(crate) type Message = (Option<String>, Record);
+
+fn record(command: u8, attributes: &Attributes<'_>) -> Option<Record> {
+    let is = |kind: Kind| command == kind as u8 || command == kind.dump_command();
+    Some(if is(Kind::Link) {
+        Record::Link(Link::parse(attributes)?)
+    } else if command == Kind::Link.notification() {
+        Record::Carrier(Carrier::parse(attributes)?)
+    } else if is(Kind::Peer) || command == Kind::Peer.notification() {
+        let mut peer = Peer::parse(attributes)?;
+        for (field, cause) in PEER_DROPS {
+            let count: Option<u64> = attributes.get(field);
+            peer.drops.extend(count.map(|count| (cause.into(), count)));
+        }
+        Record::Peer(peer)
+    } else if is(Kind::Group) || command == Kind::Group.notification() {
+        Record::Group(Group::parse(attributes)?)
+    } else if is(Kind::Drops) {
+        let (cause, count) = (attributes.get(Field::Name)?, attributes.get(Field::Count)?);
+        Record::Drops { cause, count }
+    } else {
+        Record::Unknown
+    })
+}
+
+pub(crate) fn parse(payload: &[u8]) -> io::Result<Message> {
+    let message = GenlBuffer::new_checked(payload).map_err(malformed)?;
+    let attributes = Attributes::parse(message.payload()).map_err(malformed)?;
+    let incomplete = || malformed("a record of the driver lacks an attribute".into());
+    let record = record(message.cmd(), &attributes).ok_or_else(incomplete)?;
+    Ok((attributes.get(Field::Interface), record))
+}
