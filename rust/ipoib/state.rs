@@ -2,7 +2,7 @@
 
 //! What the administrator, the control plane and the RTNL job tell each other.
 //!
-//! Each of the three has a record that it alone writes, and that anyone may copy.
+//! Each has a record that anyone may copy. The administrator's is written under RTNL, by the job too.
 
 use kernel::{new_spinlock, prelude::*, sync::SpinLock};
 use net::{

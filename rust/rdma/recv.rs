@@ -314,16 +314,10 @@ impl<P: Pool> RecvRing<P> {
             place: usize::from(index).wrapping_mul(self.layout.pages),
             left: (len - head).min(self.room),
         };
-        let device = self.buffers.pool.target().as_raw();
-        // SAFETY: The pool holds the device.
-        let needs_sync = !device.is_null() && unsafe { sys::dma_dev_need_sync(device) };
-        if needs_sync {
-            self.sync(contents, sys::ib_dma_sync_single_for_cpu);
-        }
+        self.sync(contents, sys::ib_dma_sync_single_for_cpu);
         Some(Received {
             ring: self,
             contents,
-            needs_sync,
         })
     }
 
@@ -345,7 +339,7 @@ impl<P: Pool> RecvRing<P> {
         })
     }
 
-    #[inline(never)]
+    #[inline]
     fn sync(&self, contents: Contents, sync: Sync) {
         // SAFETY: Each range is within a mapping of one buffer, which the HCA does not have.
         let sync = |address, len| unsafe { sync(self.device, address, len, sys::DMA_FROM_DEVICE) };
@@ -393,7 +387,6 @@ struct Contents {
 pub struct Received<'a, P: Pool + 'static> {
     ring: &'a mut RecvRing<P>,
     contents: Contents,
-    needs_sync: bool,
 }
 
 impl<P: Pool> Received<'_, P> {
@@ -465,10 +458,8 @@ impl<P: Pool> Received<'_, P> {
 impl<P: Pool> Drop for Received<'_, P> {
     #[inline(always)]
     fn drop(&mut self) {
-        if self.needs_sync {
-            self.ring
-                .sync(self.contents, sys::ib_dma_sync_single_for_device);
-        }
-        self.ring.retire(self.contents.index);
+        let ring = &mut *self.ring;
+        ring.sync(self.contents, sys::ib_dma_sync_single_for_device);
+        ring.retire(self.contents.index);
     }
 }

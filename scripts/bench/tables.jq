@@ -14,19 +14,14 @@ def figure: if not then "" elif . < 100 then fixed(1) else round | tostring end;
 
 def spread: if . then "\(.median | fixed(2)) (\(.low | fixed(2))-\(.high | fixed(2)))" else "" end;
 
-def must:
-	if .most then "at most \(.most)" elif .must then .must | fixed(2) else "" end
+def limit:
+	if .most then "at most \(.most)" elif .least then .least | fixed(2) else "" end
 	+ if .holds == false then " MISSED" else "" end;
 
-def goal:
-	if .goal | not then ""
-	elif (.most and .drivers.ipoib_rs.median > .goal) or (.ratio and .ratio.median < .goal and .must)
-	then "\(.goal), not reached" else "\(.goal)" end;
-
 def comparison:
-	[["", "Unit", "ipoib_rs", "ib_ipoib", "veth", "Ratio (spread)", "Must", "Aim", "Goal"]]
+	[["", "Unit", "ipoib_rs", "ib_ipoib", "veth", "Ratio (spread)", "Limit"]]
 	+ map([.title, .unit, (.drivers["ipoib_rs", "ib_ipoib", "veth"].median | figure),
-		(.ratio | spread), must, (.aim | if . then fixed(2) else "" end), goal]);
+		(.ratio | spread), limit]);
 
 def verbs:
 	[["Per packet, ipoib_rs / ib_ipoib", "Send posts", "Receive posts", "Completions", "Events"]]

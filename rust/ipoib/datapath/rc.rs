@@ -156,7 +156,7 @@ pub(super) struct TxConnections {
 }
 
 impl TxConnections {
-    /// DeviceSize for connections that have at most `credit` requests in flight among them.
+    /// Room for connections that have at most `credit` requests in flight among them.
     pub(super) fn new(credit: u32, lag_timer: Waker) -> Result<Self> {
         Ok(Self {
             slots: kext::filled(tag::MAX_CONNECTIONS.into(), || None)?,
