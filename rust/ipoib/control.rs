@@ -7,6 +7,8 @@
 //! decide, so no event can be lost, be late, or fail for lack of memory. A pass never takes RTNL
 //! and never waits for a peer or the SA, which is why `down` returns whatever they do.
 
+mod attempt;
+mod bulk;
 mod channels;
 mod diagnosis;
 pub(crate) mod dump;

@@ -47,16 +47,21 @@ pub(crate) struct ChannelTraffic {
     pub(crate) received: Traffic,
     /// How many of those packets came on connections.
     pub(crate) received_on_connections: Word,
+    /// How many came on bulk connections.
+    pub(crate) received_in_bulk: Word,
     /// Sent, under the lock of its transmit queue.
     pub(crate) as_datagrams: Traffic,
     /// Sent, under the lock of its connections.
     pub(crate) on_connections: Traffic,
+    /// Sent on bulk connections, under the same lock.
+    pub(crate) in_bulk: Traffic,
 }
 
 impl ChannelTraffic {
     fn sent(&self, part: fn(&Traffic) -> &Word) -> u64 {
-        let as_datagrams = part(&self.as_datagrams).get();
-        as_datagrams.wrapping_add(part(&self.on_connections).get())
+        let ways = [&self.as_datagrams, &self.on_connections, &self.in_bulk];
+        ways.iter()
+            .fold(0, |sum, way| sum.wrapping_add(part(way).get()))
     }
 }
 
@@ -91,8 +96,10 @@ impl Counter {
     fn is_drop(self) -> bool {
         use Counter::*;
 
-        matches!(self, RxRunt | RxOversize | RxNoMemory | RxFailed)
-            || (TxUnknownType as usize..=TxFailed as usize).contains(&(self as usize))
+        matches!(
+            self,
+            RxRunt | RxOversize | RxNoMemory | RxFailed | RxMalformed
+        ) || (TxUnknownType as usize..=TxFailed as usize).contains(&(self as usize))
     }
 }
 
@@ -176,8 +183,10 @@ impl Counters {
             TxPackets => return self.traffic(ALL_CHANNELS).tx_packets,
             TxBytes => return self.traffic(ALL_CHANNELS).tx_bytes,
             TxConnected => return self.sum(ALL_CHANNELS, |it| it.on_connections.packets.get()),
+            RxBulk => return self.sum(ALL_CHANNELS, |it| it.received_in_bulk.get()),
+            TxBulk => return self.sum(ALL_CHANNELS, |it| it.in_bulk.packets.get()),
             TxErrors => &[TxOversize, TxMapFailed, TxFailed],
-            RxDropped => &[RxRunt, RxOversize, RxNoMemory],
+            RxDropped => &[RxRunt, RxOversize, RxNoMemory, RxMalformed],
             TxDropped => &[
                 TxUnknownType,
                 TxMalformed,

@@ -25,16 +25,19 @@ mod steering;
 mod tag;
 mod tx;
 mod ud;
+mod whole;
 
 pub(crate) use backend::Backend;
 pub(crate) use lids::{LidSet, UnknownSender};
 pub(crate) use ops::{Attachment, Handle};
 pub(crate) use packet::MAX_SEGMENTS;
 pub(crate) use rc::{TxConnection, DEPTH as CONNECTION_DEPTH};
-pub(crate) use routes::{ConnectionId, ConnectionRoute, MissPolicy, NextHop, Report, Routes};
-pub(crate) use rx::LocalAddress;
+pub(crate) use routes::{
+    ConnectionId, ConnectionRoute, Lane, MissPolicy, NextHop, Report, Routes, Successor,
+};
+pub(crate) use rx::{LocalAddress, Service};
 pub(crate) use shared::Fault;
-pub(crate) use tag::{MARKER as DRAIN_MARKER, MAX_CONNECTIONS};
+pub(crate) use tag::{MARKER as DRAIN_MARKER, MAX_BULK_CONNECTIONS, MAX_CONNECTIONS};
 pub(crate) use tx::{BroadcastParams, Tx};
 
 use crate::port::{Port, MAX_CHANNELS};
@@ -113,8 +116,7 @@ impl DataPath {
 
     /// Whether to take a packet that needs segmenting.
     pub(crate) fn can_segment(&self, skb: &Skb) -> bool {
-        let connected_mode = self.is_connected_mode();
-        self.backend.can_segment(&self.port, connected_mode, skb)
+        self.backend.can_segment(&self.port, skb)
     }
 
     /// The NAPI poll of one channel.

@@ -2,7 +2,7 @@
 
 //! What the administrator, the control plane and the RTNL job tell each other.
 //!
-//! Each has a record that anyone may copy. The administrator's is written under RTNL, by the job too.
+//! Each has a record that anyone may copy. The RTNL job writes the administrator's too.
 
 use kernel::{new_spinlock, prelude::*, sync::SpinLock};
 use net::{
@@ -105,7 +105,10 @@ pub(crate) struct Config {
     pub(crate) rings: Rings,
     /// How many channels it has on plain verbs.
     pub(crate) channels: u32,
-    pub(crate) coalescing: Coalescing,
+    /// There once it has been set. Until then bulk connections are moderated adaptively.
+    pub(crate) coalescing: Option<Coalescing>,
+    /// Whether to open and accept bulk connections.
+    pub(crate) bulk: bool,
 }
 
 /// What the control plane has found.
@@ -185,6 +188,11 @@ impl State {
     }
 
     pub(crate) fn change_config(&self, _: &Rtnl, change: impl FnOnce(&mut Config)) {
+        change(&mut self.config.lock());
+    }
+
+    /// Only for `ethtool`, whose calls on mlx5 hold the device's own lock in place of RTNL.
+    pub(crate) fn tune(&self, change: impl FnOnce(&mut Config)) {
         change(&mut self.config.lock());
     }
 

@@ -35,6 +35,16 @@ pub struct Coalescing {
     pub adaptive: bool,
 }
 
+impl Coalescing {
+    fn of(raw: &sys::ethtool_coalesce) -> Self {
+        Self {
+            usecs: raw.rx_coalesce_usecs,
+            frames: raw.rx_max_coalesced_frames,
+            adaptive: raw.use_adaptive_rx_coalesce != 0,
+        }
+    }
+}
+
 /// A driver that answers `ethtool`.
 pub trait Ethtool: Driver {
     /// The driver's name.
@@ -43,6 +53,8 @@ pub trait Ethtool: Driver {
     const VERSION: &'static str;
     /// The names of its counters.
     const COUNTERS: &'static [&'static str];
+    /// The names of its private flags.
+    const FLAGS: &'static [&'static str] = &[];
 
     /// The firmware's version, padded with zeroes.
     fn firmware(&self) -> [u8; 32];
@@ -76,6 +88,17 @@ pub trait Ethtool: Driver {
 
     /// Changes the moderation.
     fn set_coalescing(dev: &Device<Self>, rtnl: &Rtnl, new: Coalescing) -> Result<(), Refusal>;
+
+    /// The provider has been given this moderation for its own queues. RTNL may not be held.
+    fn follow_coalescing(&self, _new: Coalescing) {}
+
+    /// The private flags that are on, each as the bit of its name's index.
+    fn flags(&self) -> u32 {
+        0
+    }
+
+    /// Changes them. RTNL may not be held.
+    fn set_flags(&self, _flags: u32) {}
 }
 
 /// Copies as much of `text` as leaves a terminator, and zeroes the rest of `field`.
@@ -106,6 +129,8 @@ impl<T: Ethtool> Ops<T> {
         set_channels: Some(Self::set_channels),
         get_coalesce: Some(Self::get_coalesce),
         set_coalesce: Some(Self::set_coalesce),
+        get_priv_flags: Some(Self::get_priv_flags),
+        set_priv_flags: Some(Self::set_priv_flags),
         // SAFETY: A table of null pointers and clear flags is valid.
         ..unsafe { core::mem::zeroed() }
     };
@@ -150,10 +175,14 @@ impl<T: Ethtool> Ops<T> {
     ///
     /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_sset_count(_dev: *mut sys::net_device, set: c_int) -> c_int {
-        if set as u32 == sys::ETH_SS_STATS {
-            T::COUNTERS.len() as c_int
-        } else {
-            EOPNOTSUPP.to_errno()
+        Self::names(set as u32).map_or(EOPNOTSUPP.to_errno(), |names| names.len() as c_int)
+    }
+
+    fn names(set: u32) -> Option<&'static [&'static str]> {
+        match set {
+            sys::ETH_SS_STATS => Some(T::COUNTERS),
+            sys::ETH_SS_PRIV_FLAGS => Some(T::FLAGS),
+            _ => None,
         }
     }
 
@@ -161,13 +190,32 @@ impl<T: Ethtool> Ops<T> {
     ///
     /// Only the core may call this, as the type describes.
     unsafe extern "C" fn get_strings(_dev: *mut sys::net_device, set: u32, names: *mut u8) {
-        if set == sys::ETH_SS_STATS {
-            for (index, name) in T::COUNTERS.iter().enumerate() {
-                // SAFETY: The buffer has a zeroed field for each name that we counted.
-                let field = unsafe { &mut *names.cast::<[u8; 32]>().wrapping_add(index) };
-                fill(field, name.as_bytes());
-            }
+        for (index, name) in Self::names(set).unwrap_or_default().iter().enumerate() {
+            // SAFETY: The buffer has a zeroed field for each name that we counted.
+            let field = unsafe { &mut *names.cast::<[u8; 32]>().wrapping_add(index) };
+            fill(field, name.as_bytes());
         }
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
+    unsafe extern "C" fn get_priv_flags(dev: *mut sys::net_device) -> u32 {
+        // SAFETY: ethtool passes a registered device of `T`.
+        unsafe { Device::<T>::from_raw(dev) }.flags()
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
+    unsafe extern "C" fn set_priv_flags(dev: *mut sys::net_device, flags: u32) -> c_int {
+        // The ioctl passes on any bits.
+        if flags.checked_shr(T::FLAGS.len() as u32).unwrap_or(0) != 0 {
+            return EINVAL.to_errno();
+        }
+        // SAFETY: ethtool passes a registered device of `T`.
+        unsafe { Device::<T>::from_raw(dev) }.set_flags(flags);
+        0
     }
 
     /// # Safety
@@ -288,13 +336,7 @@ impl<T: Ethtool> Ops<T> {
         // SAFETY: ethtool holds RTNL, and passes a registered device of `T`.
         let (dev, rtnl) = unsafe { Device::under_rtnl(dev) };
         // SAFETY: ethtool lends `new`, which it has filled in.
-        let new = unsafe { &*new };
-        let new = Coalescing {
-            usecs: new.rx_coalesce_usecs,
-            frames: new.rx_max_coalesced_frames,
-            adaptive: new.use_adaptive_rx_coalesce != 0,
-        };
-        let result = T::set_coalescing(dev, rtnl, new);
+        let result = T::set_coalescing(dev, rtnl, Coalescing::of(unsafe { &*new }));
         // SAFETY: ethtool lends `extack`, which may be null.
         unsafe { answer(result, extack) }
     }

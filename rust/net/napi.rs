@@ -325,22 +325,14 @@ impl<'a> Poll<'a> {
         }
     }
 
-    /// The longest packet that [`Self::receive_merged`] may be given. It is zero if the device is not
-    /// to merge packets, or is to keep them apart in a list.
+    /// The longest packet that [`Self::receive_merged`] may be given: see [`Netdev::merge_limit`].
     pub fn merge_limit(&self) -> u16 {
-        let dev = self.0.device();
         // SAFETY: The device outlives its polls.
-        if !unsafe { sys::sys_netdev_merges(dev) } {
-            return 0;
-        }
-        // SAFETY: The device outlives its polls, and the core writes these words whole.
-        let read = |size: *const u32| unsafe { size.read_volatile() };
-        let ipv6 = read(project!(dev, .gro_max_size));
-        let ipv4 = read(sys::member!(net_device.gro_ipv4_max_size).of(dev));
-        ipv6.min(ipv4).saturating_sub(1).min(u16::MAX.into()) as u16
+        unsafe { Netdev::from_raw(self.0.device()) }.merge_limit()
     }
 
-    /// Hands GRO a packet that was joined from TCP segments, each with a right checksum.
+    /// Hands GRO a packet that stands for sound TCP segments. Its checksum field holds the sum of the
+    /// pseudo-header.
     pub fn receive_merged(&mut self, mut skb: RxSkb, arrival: Arrival, merged: Merged) {
         // SAFETY: The device outlives its polls, and the stack has the packet before this returns.
         if unsafe { skb.arrive(self.0.device(), arrival) } && skb.set_merged(merged) {

@@ -179,6 +179,21 @@ impl Netdev {
         Features(unsafe { features.read_volatile() })
     }
 
+    /// The longest packet that it may join from segments. It is zero if the device is not to merge
+    /// packets, or is to keep them apart in a list.
+    pub fn merge_limit(&self) -> u16 {
+        let dev = self.as_raw();
+        // SAFETY: By the invariant, the device is live.
+        if !unsafe { sys::sys_netdev_merges(dev) } {
+            return 0;
+        }
+        // SAFETY: By the invariant the device is live, and the core writes these words whole.
+        let read = |size: *const u32| unsafe { size.read_volatile() };
+        let ipv6 = read(project!(dev, .gro_max_size));
+        let ipv4 = read(sys::member!(net_device.gro_ipv4_max_size).of(dev));
+        ipv6.min(ipv4).saturating_sub(1).min(u16::MAX.into()) as u16
+    }
+
     /// Its MTU.
     pub fn mtu(&self) -> u32 {
         let mtu = project!(self.as_raw(), .mtu);

@@ -79,7 +79,12 @@ impl SingleIds {
 
     /// Returns whether GRO must be flushed before it gets `run`, and if so forgets every ID.
     pub fn take_conflict(&mut self, run: &Run) -> bool {
-        let conflicts = self.0 & Self::bit(run.protocol, &run.ip) != 0;
+        self.take_conflict_with(run.protocol, &run.ip)
+    }
+
+    /// The same for a packet of several segments.
+    pub fn take_conflict_with(&mut self, protocol: EtherType, packet: &[u8]) -> bool {
+        let conflicts = self.0 & Self::bit(protocol, packet) != 0;
         if conflicts {
             self.0 = 0;
         }

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 pub mod address;
+pub mod bulk;
 pub mod diagnosis;
 pub mod frame;
 pub mod group;

@@ -54,15 +54,30 @@ pub(crate) fn checksum(sum: u64) -> [u8; 2] {
 }
 
 impl Headers {
-    /// Reads TCP or UDP directly behind a plain IP header. With options or extension headers the
-    /// checksum may cover another address than the header's, so those are left to the stack.
+    /// The length of a plain IP header, and the protocol behind it. With options or extension headers
+    /// the checksum may cover another address than the header's, so those are left to the stack.
+    #[inline(always)]
+    fn network(protocol: EtherType, packet: &[u8]) -> Option<(usize, u8)> {
+        match (protocol, packet) {
+            (EtherType::IPV4, [0x45, _, _, _, _, _, 0 | 0x40, 0, _, next, ..]) => {
+                Some((IPV4_LEN, *next))
+            }
+            (EtherType::IPV6, [0x60..=0x6f, _, _, _, _, _, next, ..]) => Some((IPV6_LEN, *next)),
+            _ => None,
+        }
+    }
+
+    /// Where TCP starts, if it is directly behind a plain IP header.
+    #[inline(always)]
+    pub(crate) fn tcp_start(protocol: EtherType, packet: &[u8]) -> Option<usize> {
+        let (start, next) = Self::network(protocol, packet)?;
+        (next == TCP).then_some(start)
+    }
+
+    /// Reads TCP or UDP directly behind a plain IP header.
     #[inline]
     pub fn parse(protocol: EtherType, packet: &[u8]) -> Option<Self> {
-        let (network, protocol) = match (protocol, packet) {
-            (EtherType::IPV4, [0x45, _, _, _, _, _, 0 | 0x40, 0, _, next, ..]) => (IPV4_LEN, *next),
-            (EtherType::IPV6, [0x60..=0x6f, _, _, _, _, _, next, ..]) => (IPV6_LEN, *next),
-            _ => return None,
-        };
+        let (network, protocol) = Self::network(protocol, packet)?;
         let transport = match protocol {
             TCP => Some((packet.get(network + 12)? >> 4) * 4).filter(|&len| len >= 20)?,
             UDP => 8,

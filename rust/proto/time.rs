@@ -58,10 +58,15 @@ impl Progress {
 
     /// Takes a reading of the ring's two counts, and says whether it has stalled.
     pub fn stalled(&mut self, posted: u64, completed: u64, now: Time) -> bool {
+        self.stalled_for(Self::PATIENCE_MS, posted, completed, now)
+    }
+
+    /// The same, with a patience of `ms`.
+    pub fn stalled_for(&mut self, ms: u32, posted: u64, completed: u64, now: Time) -> bool {
         match self.waiting {
             _ if posted == completed => self.waiting = None,
             Some((seen, deadline)) if seen == completed => return now >= deadline,
-            _ => self.waiting = Some((completed, now.after(Self::PATIENCE_MS))),
+            _ => self.waiting = Some((completed, now.after(ms))),
         }
         false
     }

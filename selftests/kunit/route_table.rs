@@ -5,7 +5,8 @@
 use crate::{
     counters::Counter,
     driver::datapath::routes::{
-        ConnectionId, ConnectionRoute, MissPolicy, Need, NextHop, Report, Routes, Verdict,
+        ConnectionId, ConnectionRoute, MissPolicy, Need, NextHop, Report, Routes, Successor,
+        Verdict,
     },
     loopback::{waker, Loopback},
 };
@@ -22,6 +23,7 @@ const SMALL: Need = Need {
     size: 2044,
     datagram_mtu: 2044,
     connectable: false,
+    lane: None,
 };
 const LARGE: Need = Need {
     size: 9000,
@@ -210,7 +212,11 @@ mod tests {
             id: None,
             miss: HOLD,
         };
-        check!(routes.disconnect(&PEER, instead, || core::mem::take(&mut backlog)) == 0);
+        check!(
+            routes.disconnect(&PEER, Successor::Connection(instead), || core::mem::take(
+                &mut backlog
+            )) == 0
+        );
         check!(!is_open(&routes, SMALL)? && sends(&routes, SMALL, 0, &[1, 2])?);
         Ok(())
     }

@@ -42,6 +42,7 @@ impl Ethtool for Interface {
     const NAME: &'static str = "ipoib_rs";
     const VERSION: &'static str = proto::VERSION;
     const COUNTERS: &'static [&'static str] = counters::NAMES;
+    const FLAGS: &'static [&'static str] = &["bulk-connections"];
 
     fn firmware(&self) -> [u8; 32] {
         self.port().verbs.device().firmware()
@@ -114,10 +115,10 @@ impl Ethtool for Interface {
     }
 
     fn coalescing(&self) -> Coalescing {
-        self.state.config().coalescing
+        self.state.config().coalescing.unwrap_or_default()
     }
 
-    fn set_coalescing(dev: &Device<Self>, rtnl: &Rtnl, new: Coalescing) -> Result<(), Refusal> {
+    fn set_coalescing(dev: &Device<Self>, _: &Rtnl, new: Coalescing) -> Result<(), Refusal> {
         let (Ok(usecs), Ok(frames)) = (new.usecs.try_into(), new.frames.try_into()) else {
             return invalid(c"rx-usecs and rx-frames go up to 65535");
         };
@@ -125,11 +126,25 @@ impl Ethtool for Interface {
         match dev.datapath.qps.moderate(0, usecs, frames) {
             Err(error) if error != EOPNOTSUPP => Err(Refusal(error, c"The HCA refused the values")),
             _ => {
-                dev.state
-                    .change_config(rtnl, |config| config.coalescing = new);
-                dev.control.post(Change::Moderation);
+                dev.follow_coalescing(new);
                 Ok(())
             }
+        }
+    }
+
+    fn follow_coalescing(&self, new: Coalescing) {
+        self.state.tune(|config| config.coalescing = Some(new));
+        self.control.post(Change::Moderation);
+    }
+
+    fn flags(&self) -> u32 {
+        self.state.config().bulk.into()
+    }
+
+    fn set_flags(&self, flags: u32) {
+        if flags != self.flags() {
+            self.state.tune(|config| config.bulk = flags != 0);
+            self.control.post(Change::Bulk);
         }
     }
 }

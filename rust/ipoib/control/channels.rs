@@ -45,7 +45,9 @@ impl Sizes {
 
     /// The most completions that one channel's connections can have outstanding.
     fn completions(&self) -> u32 {
-        let receives = (self.shared_depth + self.sharing).max((self.owning + 1) * self.own_depth);
+        // Half as many bulk connections are accepted besides.
+        let (sharing, owning) = (self.sharing * 3 / 2, self.owning * 3 / 2);
+        let receives = (self.shared_depth + sharing).max((owning + 1) * self.own_depth);
         self.sends + CONNECTION_DEPTH + receives
     }
 }

@@ -3,13 +3,20 @@
 //! The connections on which peers send to us. An interface accepts them in either mode.
 
 use super::{
+    bulk::has_room,
     channels::{Channels, Sizes},
     pass::Pass,
 };
-use crate::{counters::Counter, datapath::DRAIN_MARKER, port::MAX_CHANNELS};
+use crate::{
+    counters::Counter,
+    datapath::{Service, DRAIN_MARKER},
+    port::MAX_CHANNELS,
+};
 use kernel::{prelude::*, sync::Arc};
 use proto::{
     address::{Destination, Gid, Lid, PKey},
+    bulk,
+    frame::MAX_MTU,
     handshake::{self, Hello},
     inbound::{Action, Event, Inbound},
 };
@@ -32,9 +39,50 @@ const RETRIES: RetryParams = RetryParams {
     rnr_timer: 14,
 };
 
+/// A bulk connection's peer tries again every 80 µs, so that a wait costs a fast link little.
+const BULK_RETRIES: RetryParams = RetryParams {
+    rnr_timer: 6,
+    ..RETRIES
+};
+
+/// What a request asks for.
+#[derive(Clone, Copy)]
+struct Asked {
+    peer: Destination,
+    /// There for a bulk connection.
+    lane: Option<u8>,
+    service: Service,
+}
+
+impl Asked {
+    fn parse(request: &Request, is_bulk: bool) -> Option<Self> {
+        let (qpn, lane, service) = match is_bulk {
+            false => (Hello::parse(&request.data)?.qpn, None, Service::Standard),
+            true => {
+                let bulk::Hello {
+                    qpn,
+                    lane,
+                    connected_mode,
+                    ..
+                } = bulk::Hello::parse_request(request.data)?;
+                (qpn, Some(lane), Service::Bulk { connected_mode })
+            }
+        };
+        let gid = Gid::from_bytes(request.peer);
+        let peer = Destination { gid, qpn };
+        Some(Self {
+            peer,
+            lane,
+            service,
+        })
+    }
+}
+
 struct Accepted {
     state: Inbound,
     peer: Destination,
+    /// There if it is a bulk connection.
+    lane: Option<u8>,
     connection: Option<Connection>,
     qp: Arc<Qp>,
     channel: usize,
@@ -88,6 +136,8 @@ impl Accepted {
 
 pub(super) struct Incoming {
     listener: Option<Listener>,
+    /// There while bulk connections are welcome. Without it the CM refuses them, as for any driver.
+    bulk_listener: Option<Listener>,
     accepted: KVVec<Accepted>,
     /// Each channel's is made for its first connection, with its buffers.
     srqs: [Option<Arc<Srq>>; MAX_CHANNELS],
@@ -103,6 +153,7 @@ impl Incoming {
         let listen = |_| Listener::new(device, service, BACKLOG, pass.waker.clone());
         Ok(Self {
             listener: pass.port.connected_mtu().map(listen).transpose()?,
+            bulk_listener: None,
             accepted: KVVec::new(),
             srqs: Default::default(),
             unshared: false,
@@ -110,10 +161,11 @@ impl Incoming {
         })
     }
 
-    /// The channel with the fewest connections that have not ended.
-    fn emptiest_channel(&self, pass: &Pass<'_>) -> usize {
+    /// The channel with the fewest connections of one kind that have not ended.
+    fn emptiest_channel(&self, pass: &Pass<'_>, is_bulk: bool) -> usize {
         let mut counts = [0u32; MAX_CHANNELS];
-        for accepted in self.accepted.iter().filter(|it| it.connection.is_some()) {
+        let counts_here = |it: &&Accepted| it.connection.is_some() && it.lane.is_some() == is_bulk;
+        for accepted in self.accepted.iter().filter(counts_here) {
             counts[accepted.channel % MAX_CHANNELS] += 1;
         }
         let channels = (0..pass.datapath.channel_count()).zip(counts);
@@ -153,12 +205,23 @@ impl Incoming {
         pass: &Pass<'_>,
         channels: &mut Channels,
         channel: usize,
+        asked: Asked,
         connection: &Connection,
     ) -> Result<Arc<Qp>> {
         let (sizes, cq) = (Sizes::of(pass), channels.connected_cq(pass, channel)?);
         let srq = self.shared_queue(pass, channel, sizes.shared_depth)?;
         let most = srq.as_ref().map_or(sizes.owning, |_| sizes.sharing);
-        if self.accepted.len() >= most as usize {
+        let is_alike = |it: &&Accepted| it.lane.is_some() == asked.lane.is_some();
+        let alike = || self.accepted.iter().filter(is_alike);
+        let is_peers = |it: &Accepted| it.peer == asked.peer && it.connection.is_some();
+        let (fits, retries) = match asked.lane {
+            Some(_) => (
+                has_room(alike().count(), most as usize / 2, alike().any(is_peers)),
+                &BULK_RETRIES,
+            ),
+            None => (alike().count() < most as usize, &RETRIES),
+        };
+        if !fits {
             return Err(ENOSPC);
         }
         self.accepted.reserve(1, GFP_KERNEL)?;
@@ -172,46 +235,68 @@ impl Incoming {
         let send = Size { depth: 1, sges: 1 };
         let qp = Qp::new(&pass.datapath.pd, cq, send, kind, pass.waker.clone())?;
         connection.bind(&qp)?;
-        let data = pass.hello()?;
-        pass.datapath
-            .add_rx_connection(channel, &qp, srq.is_none().then_some(depth))?;
-        if let Err(error) = connection.accept(&qp, data, &RETRIES) {
+        let data = pass.hello(asked.lane)?;
+        pass.datapath.add_rx_connection(
+            channel,
+            &qp,
+            asked.service,
+            srq.is_none().then_some(depth),
+        )?;
+        if let Err(error) = connection.accept(&qp, data, retries) {
             pass.datapath.remove_rx_connection(channel, &qp);
             return Err(error);
         }
         Ok(qp)
     }
 
-    fn answer(&mut self, pass: &Pass<'_>, channels: &mut Channels, request: Request) {
-        let (counters, connection) = (pass.counters, request.connection);
+    fn answer(
+        &mut self,
+        pass: &Pass<'_>,
+        channels: &mut Channels,
+        request: Request,
+        is_bulk: bool,
+    ) {
         let ours = request.reliable
             && request.port == pass.port.verbs.number()
             && PKey::new(request.pkey) == self.pkey;
+        let asked = Asked::parse(&request, is_bulk)
+            .filter(|_| ours)
+            .ok_or(EPROTO);
+        let (counters, connection) = (pass.counters, request.connection);
         let gid = Gid::from_bytes(request.peer);
-        let hello = Hello::parse(&request.data).filter(|_| ours).ok_or(EPROTO);
-        pass.trace_cm(c"requested", gid, &hello);
-        let Ok(Hello { qpn, .. }) = hello else {
+        pass.trace_cm(
+            if is_bulk {
+                c"bulk requested"
+            } else {
+                c"requested"
+            },
+            gid,
+            &asked,
+        );
+        let Ok(asked @ Asked { peer, lane, .. }) = asked else {
             counters.bump(Counter::ConnMalformed);
             return connection.reject(Rejection::Invalid);
         };
-        let peer = Destination { gid, qpn };
         let routes = pass.datapath.routes();
         routes.inspect(|it| it.heard(peer, Lid(request.lid)));
         // A peer that asks again has given up its last connection, perhaps while it could not
         // tell us.
-        self.end(pass, |accepted| accepted.peer == peer);
-        let channel = self.emptiest_channel(pass);
-        let qp = self.accept(pass, channels, channel, &connection);
+        self.end(pass, |accepted| {
+            (accepted.peer, accepted.lane) == (peer, lane)
+        });
+        let channel = self.emptiest_channel(pass, is_bulk);
+        let qp = self.accept(pass, channels, channel, asked, &connection);
         pass.trace_cm(c"accept", gid, &qp);
         let Ok(qp) = qp else {
             counters.bump(Counter::ConnRefused);
             return connection.reject(Rejection::NoRoom);
         };
-        counters.bump(Counter::ConnAccepted);
+        counters.bump(lane.map_or(Counter::ConnAccepted, |_| Counter::BulkAccepted));
         // `accept` reserved the place.
         let _ = self.accepted.push_within_capacity(Accepted {
             state: Inbound::new(pass.now),
             peer,
+            lane,
             connection: Some(connection),
             qp,
             channel,
@@ -232,19 +317,48 @@ impl Incoming {
         self.end(pass, |_| true);
     }
 
+    /// Starts or stops listening for bulk connections. They bring packets that only GRO could have
+    /// made otherwise, so an interface on which that is switched off or limited takes none.
+    fn listen_for_bulk(&mut self, pass: &Pass<'_>) {
+        let is_welcome = pass.config.bulk
+            && self.listener.is_some()
+            && u32::from(pass.netdev.merge_limit()) >= MAX_MTU;
+        if is_welcome && self.bulk_listener.is_none() {
+            let (device, service) = (
+                pass.datapath.pd.device(),
+                bulk::service_id(pass.datapath.qpn()),
+            );
+            // The next pass tries again.
+            self.bulk_listener = Listener::new(device, service, BACKLOG, pass.waker.clone()).ok();
+        } else if !is_welcome && self.bulk_listener.take().is_some() {
+            self.end(pass, |accepted| accepted.lane.is_some());
+        }
+    }
+
     pub(super) fn service(&mut self, pass: &mut Pass<'_>, channels: &mut Channels) {
+        self.listen_for_bulk(pass);
         self.accepted.retain(|accepted| {
             accepted.poll(pass);
             accepted.state != Inbound::Closed
         });
-        // Those that come meanwhile have woken the worker again.
-        for _ in 0..BACKLOG {
-            let Some(request) = self.listener.as_ref().and_then(Listener::next_request) else {
-                break;
-            };
-            self.answer(pass, channels, request);
+        for is_bulk in [false, true] {
+            // Those that come meanwhile have woken the worker again.
+            for _ in 0..BACKLOG {
+                let Some(request) = self.listener(is_bulk).and_then(Listener::next_request) else {
+                    break;
+                };
+                self.answer(pass, channels, request, is_bulk);
+            }
+            let ignored = self.listener(is_bulk).map_or(0, Listener::ignored);
+            pass.counters.add(Counter::ConnRefused, ignored);
         }
-        let ignored = self.listener.as_ref().map_or(0, Listener::ignored);
-        pass.counters.add(Counter::ConnRefused, ignored);
+        pass.has_bulk_connections |= self.accepted.iter().any(|it| it.lane.is_some());
+    }
+
+    fn listener(&self, is_bulk: bool) -> Option<&Listener> {
+        match is_bulk {
+            true => self.bulk_listener.as_ref(),
+            false => self.listener.as_ref(),
+        }
     }
 }

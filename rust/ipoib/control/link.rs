@@ -26,6 +26,10 @@ use proto::{
     time::{Progress, Time},
 };
 
+/// The most completions of connections that adaptive moderation lets wait. DIM's own figure is for
+/// small frames, and these messages are half of what a connection may have in flight.
+const ADAPTIVE_MESSAGES: u16 = 8;
+
 #[derive(Default)]
 pub(super) struct LinkControl {
     link: Link,
@@ -45,8 +49,9 @@ pub(super) struct LinkControl {
     last_endpoint: Option<Endpoint>,
     /// The partition when the link went up. The stack's multicast list may still name it.
     first_pkey: Option<PKey>,
-    /// The microseconds and frames that each channel's completion queues were last given.
-    moderation: [(u16, u16); MAX_CHANNELS],
+    /// The microseconds and frames that each channel's completion queues were last given: that of its
+    /// datagrams, and that of its connections.
+    moderation: [[(u16, u16); 2]; MAX_CHANNELS],
     diagnosis: Diagnosis,
     /// The fault that was logged last, and until when it is not logged again.
     last_fault: (&'static str, Time),
@@ -247,20 +252,33 @@ impl LinkControl {
         self.survey_at = Some(self.restart_at);
     }
 
-    fn moderate(&mut self, pass: &Pass<'_>) {
-        let chosen = pass.config.coalescing;
-        let channels = self.channels.as_ref();
+    /// Gives the completion queues their moderation, and returns whether any follows the traffic.
+    fn moderate(&mut self, pass: &Pass<'_>) -> bool {
+        let chosen = pass.config.coalescing.unwrap_or_default();
+        let by_default = pass.config.coalescing.is_none() && pass.has_bulk_connections;
+        let narrow = |value: u32| value.min(u16::MAX.into()) as u16;
+        let (fixed, channels) = (
+            (narrow(chosen.usecs), narrow(chosen.frames)),
+            self.channels.as_ref(),
+        );
         for (index, last) in (0..pass.datapath.channel_count()).zip(&mut self.moderation) {
             let advice = channels.and_then(|channels| channels.advised_moderation(index));
-            let wanted @ (usecs, frames) = advice
-                .filter(|_| chosen.adaptive)
-                .unwrap_or((chosen.usecs as u16, chosen.frames as u16));
-            if core::mem::replace(last, wanted) != wanted || pass.has(Change::Moderation) {
-                // `ethtool` has reported what the HCA refuses, and DIM's advice is only advice.
-                let _ = channels.map(|channels| channels.moderate(index, usecs, frames));
-                let _ = pass.datapath.qps.moderate(index, usecs, frames);
+            let datagrams = advice.filter(|_| chosen.adaptive).unwrap_or(fixed);
+            let connections = advice
+                .filter(|_| chosen.adaptive || by_default)
+                .map_or(fixed, |(usecs, frames)| {
+                    (usecs, frames.min(ADAPTIVE_MESSAGES))
+                });
+            let old = core::mem::replace(last, [datagrams, connections]);
+            // `ethtool` has reported what the HCA refuses, and DIM's advice is only advice.
+            if old[0] != datagrams || pass.has(Change::Moderation) {
+                let _ = pass.datapath.qps.moderate(index, datagrams.0, datagrams.1);
+            }
+            if old[1] != connections || pass.has(Change::Moderation) {
+                let _ = channels.map(|it| it.moderate(index, connections.0, connections.1));
             }
         }
+        chosen.adaptive || by_default
     }
 
     pub(super) fn run_pass(&mut self, pass: &mut Pass<'_>) {
@@ -296,9 +314,9 @@ impl LinkControl {
             }
         }
         // After the connections have closed, if that is what the mode asks.
-        pass.datapath
-            .configure(pass.config.mode, pass.config.coalescing.adaptive);
-        self.moderate(pass);
+        let (adaptive, config) = (self.moderate(pass), &pass.config);
+        let bulk = config.bulk && pass.port.connected_mtu().is_some();
+        pass.datapath.configure(config.mode, bulk, adaptive);
         self.set_carrier(pass);
         let fabric = self.fabric.as_ref().filter(|_| !pass.needs_parent());
         let groups = fabric.map(|fabric| &fabric.groups);

@@ -1,125 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The connection on which we send to one peer.
+//! The connection on which we send to one peer in connected mode.
 
-use super::{channels::Channels, pass::Pass};
+use super::{attempt::Attempt, channels::Channels, pass::Pass};
 use crate::{
     counters::Counter,
-    datapath::{ConnectionId, ConnectionRoute, MissPolicy, TxConnection, CONNECTION_DEPTH},
+    datapath::{ConnectionRoute, MissPolicy, Successor},
 };
-use kernel::{prelude::*, sync::Arc};
 use proto::{
     address::Destination,
     diagnosis::LastError,
-    frame::MAX_MTU,
-    handshake::{self, Hello},
     outbound::{Action, Event, Outbound, Phase},
     text::Mode,
-    time::{Progress, Time},
+    time::Time,
 };
-use rdma::{
-    cm::{Connection, Ending, PrivateData, Rejection, RetryParams},
-    path::Path,
-    qp::{self, Kind, Qp, Size},
-};
-
-/// Our requests ride out a lost packet or an empty receive queue, but not forever. The reply of
-/// `ib_ipoib` echoes `rnr_retries`, which so applies to our own sends.
-const RETRIES: RetryParams = RetryParams {
-    reply_timeout: 18,
-    confirm_timeout: 20,
-    message_retries: 7,
-    retries: 6,
-    rnr_retries: 6,
-    rnr_timer: 0,
-};
-
-fn depth(pass: &Pass<'_>) -> u32 {
-    CONNECTION_DEPTH.min(pass.port.limits.queue_depth)
-}
-
-struct Attempt {
-    connection: Connection,
-    qp: Arc<Qp>,
-    channel: usize,
-    /// Its place in the transmit path, once it is open.
-    id: Option<ConnectionId>,
-    progress: Progress,
-}
-
-impl Attempt {
-    fn request(
-        pass: &Pass<'_>,
-        key: Destination,
-        path: &Path,
-        channels: &mut Channels,
-    ) -> Result<Self> {
-        let channel = pass.datapath.steering.channel_of(&pass.datapath, &key);
-        let cq = channels.connected_cq(pass, channel)?;
-        let send = pass.port.send_queue_size(depth(pass));
-        let kind = Kind::Connected(Size::default());
-        let qp = Qp::new(&pass.datapath.pd, cq, send, kind, pass.waker.clone())?;
-        let (service, hello) = (handshake::service_id(key.qpn), pass.hello()?);
-        let waker = pass.waker.clone();
-        Ok(Self {
-            connection: Connection::request(&qp, path, service, hello, &RETRIES, waker)?,
-            qp,
-            channel,
-            id: None,
-            progress: Progress::default(),
-        })
-    }
-
-    fn establish(&mut self, pass: &Pass<'_>, key: Destination, reply: PrivateData) -> Result {
-        let Some(hello) = Hello::parse(&reply) else {
-            pass.counters.bump(Counter::ConnMalformed);
-            self.connection.reject(Rejection::Invalid);
-            return Err(EPROTO);
-        };
-        let mtu = hello.mtu.min(MAX_MTU).try_into()?;
-        let id = pass.datapath.free_connection_id(self.channel, mtu);
-        let id = id.ok_or(ENOSPC)?;
-        self.connection.bind(&self.qp)?;
-        let ring = TxConnection::new(&self.qp, depth(pass), id.tag)?;
-        self.connection.confirm(&self.qp)?;
-        pass.datapath.add_tx_connection(key, id, ring);
-        self.id = Some(id);
-        pass.counters.bump(Counter::ConnOpened);
-        Ok(())
-    }
-
-    /// Returns whether it has just been established, or an error if it is over.
-    fn poll(&mut self, pass: &Pass<'_>, key: Destination) -> Result<bool> {
-        if self.connection.ending().is_some() || self.qp.events().contains(qp::Event::Failed) {
-            return Err(ECONNRESET);
-        }
-        let Some(id) = self.id else {
-            let reply = self.connection.reply();
-            return reply.map_or(Ok(false), |reply| {
-                self.establish(pass, key, reply).map(|()| true)
-            });
-        };
-        let (posted, completed) = pass.datapath.tx_connection_progress(id).ok_or(EIO)?;
-        if self.progress.stalled(posted, completed, pass.now) {
-            pass.counters.bump(Counter::ConnStalled);
-            return Err(ETIMEDOUT);
-        }
-        Ok(false)
-    }
-
-    /// What an error of [`Self::poll`] means to an administrator.
-    fn explain(&self, error: Error) -> LastError {
-        match self.connection.ending() {
-            Some(Ending::Rejected) => LastError::Rejected,
-            Some(Ending::Unanswered) => LastError::Unanswered,
-            Some(Ending::Disconnected) => LastError::Disconnected,
-            None if self.id.is_some() && error == ETIMEDOUT => LastError::Stalled,
-            None if self.id.is_some() => LastError::SendFailed,
-            None if error == EPROTO => LastError::Malformed,
-            None => LastError::Resources,
-        }
-    }
-}
+use rdma::path::Path;
 
 #[derive(Default)]
 pub(super) struct Outgoing {
@@ -141,9 +36,11 @@ impl Outgoing {
             pass.debug(format_args!("connection to {}: {:?}", key.gid, self.state));
         }
         if let Some(attempt) = self.attempt.take_if(|_| action == Some(Action::Close)) {
-            let ring = pass
-                .datapath
-                .remove_tx_connection(key, attempt.id, self.route());
+            let ring = pass.datapath.remove_tx_connection(
+                key,
+                attempt.id,
+                Successor::Connection(self.route()),
+            );
             drop((attempt, ring));
         }
         action == Some(Action::Request)
@@ -152,6 +49,8 @@ impl Outgoing {
     fn fail(&mut self, pass: &Pass<'_>, key: Destination, why: LastError) {
         self.last_error = Some((pass.now, why));
         pass.counters.bump(Counter::ConnFailed);
+        pass.counters
+            .add(Counter::ConnStalled, (why == LastError::Stalled).into());
         self.step(pass, key, Event::Failed(kext::random_u32()));
     }
 
@@ -222,6 +121,7 @@ impl Outgoing {
         match news {
             Ok(true) => {
                 pass.trace_cm(c"established", key.gid, &news);
+                pass.counters.bump(Counter::ConnOpened);
                 self.opened = self.opened.saturating_add(1);
                 self.step(pass, key, Event::Established);
             }
@@ -236,7 +136,7 @@ impl Outgoing {
         let requests = path.is_some() && *room > 0 && self.step(pass, key, Event::Turn);
         if let (Some(path), true) = (path, requests) {
             *room -= 1;
-            let attempt = Attempt::request(pass, key, path, channels);
+            let attempt = Attempt::request(pass, key, None, path, channels);
             pass.trace_cm(c"request", key.gid, &attempt);
             match attempt {
                 Ok(attempt) => self.attempt = Some(attempt),

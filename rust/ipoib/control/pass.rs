@@ -19,7 +19,9 @@ use kext::{
 use net::{Level, Netdev};
 use proto::{
     address::{Destination, Gid},
+    bulk,
     handshake::Hello,
+    text::Mode,
     time::Time,
 };
 use rdma::cm::PrivateData;
@@ -42,6 +44,8 @@ impl_flags!(
         Multicast = 1 << 3,
         /// The administrator changed the interrupt moderation.
         Moderation = 1 << 4,
+        /// The administrator switched bulk connections on or off.
+        Bulk = 1 << 5,
     }
 );
 
@@ -78,6 +82,8 @@ pub(super) struct Pass<'a> {
     pub(super) shown: Shown,
     /// Whether the checks that are made once a second are due.
     pub(super) tick: bool,
+    /// Whether it has come across a bulk connection, in either direction.
+    pub(super) has_bulk_connections: bool,
     changes: Changes,
     next: Option<Time>,
 }
@@ -105,6 +111,7 @@ impl<'a> Pass<'a> {
             found: state.found(),
             shown: state.shown(),
             tick: false,
+            has_bulk_connections: false,
             changes: Changes::empty(),
             next: None,
         }
@@ -181,11 +188,20 @@ impl<'a> Pass<'a> {
         trace::cm(name.as_c_str(), step, gid.to_bytes(), status(result));
     }
 
-    /// Our private data, in a connection request or a reply.
-    pub(super) fn hello(&self) -> Result<PrivateData> {
+    /// Our private data, in a connection request or a reply. A bulk connection has a `lane`.
+    pub(super) fn hello(&self, lane: Option<u8>) -> Result<PrivateData> {
         let mtu = self.port.connected_mtu().ok_or(EOPNOTSUPP)?;
         let qpn = self.datapath.qpn();
-        Ok(Hello { qpn, mtu }.to_bytes())
+        let Some(lane) = lane else {
+            return Ok(Hello { qpn, mtu }.to_bytes());
+        };
+        let hello = bulk::Hello {
+            qpn,
+            lane,
+            connected_mode: self.config.mode == Mode::Connected,
+            room: mtu.try_into()?,
+        };
+        Ok(hello.to_bytes())
     }
 
     /// Counts a sweep among a destination's `idle_sweeps`. If that makes it too old, removes its route

@@ -1,15 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The peers that an interface sends to: a path for each, and perhaps a connection.
+//! The peers that an interface sends to: a path for each, and perhaps connections.
 
 use super::{
+    bulk::Bulk,
     channels::Channels,
     outgoing::Outgoing,
     pass::{Change, Pass},
     paths::{Lookup, Paths},
     rows::{PeerRow, Row},
 };
-use crate::datapath::{MissPolicy, NextHop, Report, MAX_CONNECTIONS};
+use crate::datapath::{Lane, MissPolicy, NextHop, Report, MAX_CONNECTIONS};
 use kernel::{
     prelude::*,
     rbtree::{RBTree, RBTreeNodeReservation},
@@ -33,6 +34,8 @@ pub(super) struct Peer {
     /// The path that its packets take.
     pub(super) path: Option<Path>,
     pub(super) outgoing: Outgoing,
+    /// There from the first report of a lane until nothing is left to remember.
+    bulk: Option<KBox<Bulk>>,
     idle_sweeps: u8,
     /// When it was last [`Report::Probed`].
     probed_at: Option<Time>,
@@ -54,15 +57,41 @@ impl Peer {
             connection: PeerRow::connection(self.outgoing.phase()),
             connection_mtu: self.outgoing.mtu(),
             reconnections: self.outgoing.reconnections(),
+            bulk_connections: self.bulk_connections() as u8,
             last_error: errors.into_iter().flatten().max_by_key(|&(at, _)| at),
         })
+    }
+
+    fn bulk_connections(&self) -> usize {
+        self.bulk.as_ref().map_or(0, |bulk| bulk.open())
+    }
+
+    /// Closes its connections, and forgets their failures.
+    fn disconnect(&mut self, pass: &Pass<'_>, key: Destination) {
+        self.outgoing.reset(pass, key);
+        if let Some(mut bulk) = self.bulk.take() {
+            bulk.reset(pass, key);
+        }
+    }
+
+    /// The bulk connection of a lane is worth opening. Without memory, the lane counts afresh.
+    fn want_bulk(&mut self, pass: &Pass<'_>, key: Destination, lane: u8) {
+        self.bulk = self
+            .bulk
+            .take()
+            .or_else(|| Bulk::new(pass.config.mode).ok());
+        match (&mut self.bulk, pass.datapath.routes()) {
+            (Some(bulk), _) => bulk.want(lane),
+            (None, Some(routes)) => routes.set_lane(&key, lane.into(), Lane::Counting),
+            (None, None) => {}
+        }
     }
 
     /// Counts a sweep. If that makes it too old, ends all that it has and returns true.
     fn expire(&mut self, pass: &Pass<'_>, key: Destination) -> bool {
         let expired = pass.expire(key, &mut self.idle_sweeps);
         if expired {
-            self.outgoing.reset(pass, key);
+            self.disconnect(pass, key);
             pass.status.remove(key);
         }
         expired
@@ -96,7 +125,7 @@ impl Peer {
         if let Some(old) = self.lid().filter(|&old| old != lid) {
             // Whoever is heard from the old LID next has moved there.
             pass.datapath.lids(|lids| lids.known.remove(old));
-            self.outgoing.reset(pass, key);
+            self.disconnect(pass, key);
         }
         (self.path, self.outdated) = (Some(path), true);
         Ok(next_hop)
@@ -165,6 +194,7 @@ impl Peer {
     fn is_quiet(&self) -> bool {
         matches!(self.state, path::Path::Known(_) | path::Path::Idle(_))
             && self.outgoing.is_unused()
+            && self.bulk.is_none()
     }
 
     fn publish(&self, pass: &Pass<'_>, key: Destination, next_hop: Option<NextHop>) {
@@ -209,7 +239,7 @@ impl Peers {
 
     pub(super) fn close(mut self, pass: &Pass<'_>) {
         for (&key, peer) in self.busy.iter_mut() {
-            peer.outgoing.reset(pass, key);
+            peer.disconnect(pass, key);
         }
     }
 
@@ -279,6 +309,7 @@ impl Peers {
         peer.outdated = true;
         match report {
             Report::Connectable => peer.outgoing.want(pass, key),
+            Report::Bulk(lane) => peer.want_bulk(pass, key, lane),
             Report::Moved => peer.step(pass, key, Event::Moved),
             Report::Probed => peer.probed(pass, key, &self.paths),
             Report::New | Report::Traffic => {}
@@ -317,6 +348,8 @@ impl Peers {
     ) {
         let connected = self.busy.values().filter(|it| it.outgoing.has_queue_pair());
         let mut room = usize::from(MAX_CONNECTIONS).saturating_sub(connected.count());
+        let bulk = self.busy.values().filter_map(|it| it.bulk.as_ref());
+        let mut bulk_count = bulk.map(|bulk| bulk.requested()).sum();
         for (&key, peer) in self.busy.iter_mut() {
             let next_hop = peer.resolve(pass, key, handles, &mut self.paths, traffic_class);
             let is_answered = next_hop.is_some() && matches!(peer.state, path::Path::Known(_));
@@ -324,7 +357,13 @@ impl Peers {
                 learn(pass, lid);
             }
             let path = peer.path.as_ref();
-            let broke = peer.outgoing.advance(pass, key, path, channels, &mut room);
+            let mut broke = peer.outgoing.advance(pass, key, path, channels, &mut room);
+            if let Some(bulk) = &mut peer.bulk {
+                let open = bulk.open();
+                broke |= bulk.advance(pass, key, path, channels, &mut bulk_count);
+                peer.outdated |= bulk.open() != open;
+                peer.bulk.take_if(|bulk| bulk.is_unused(pass.now));
+            }
             if broke {
                 self.paths.cache.doubt(key.gid);
             }
@@ -336,6 +375,7 @@ impl Peers {
                 peer.publish(pass, key, next_hop);
             }
         }
+        pass.has_bulk_connections |= bulk_count > 0;
         self.paths.forget_answers();
         let rest = |node| drop(self.quiet.insert(node));
         super::tree::sift(&mut self.busy, |_, peer| !peer.is_quiet(), rest);

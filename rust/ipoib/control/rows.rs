@@ -40,6 +40,7 @@ pub(crate) struct PeerRow {
     /// There while the connection is open.
     pub(super) connection_mtu: Option<u32>,
     pub(super) reconnections: u32,
+    pub(super) bulk_connections: u8,
     pub(super) last_error: Option<(Time, LastError)>,
 }
 
@@ -81,6 +82,7 @@ impl PeerRow {
             (Field::Connection, text(&self.connection)),
             (Field::ConnectionMtu, number(self.connection_mtu)),
             (Field::Reconnections, Number(self.reconnections.into())),
+            (Field::BulkConnections, Number(self.bulk_connections.into())),
             (Field::LastError, text(&error.map(LastError::keyword))),
             (Field::LastErrorAge, number(age)),
         ])
@@ -159,6 +161,7 @@ impl Row {
                 state,
                 connection: None,
                 connection_mtu: None,
+                bulk_connections: 0,
                 ..peer
             }),
         }

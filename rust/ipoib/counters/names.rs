@@ -49,4 +49,11 @@ counters! {
     ConnStalled "conn_stalled",
     ConnRefused "conn_refused",
     ConnMalformed "conn_malformed",
+    RxMalformed "rx_malformed",
+    RxBulk "rx_bulk",
+    TxBulk "tx_bulk",
+    BulkOpened "bulk_opened",
+    BulkAccepted "bulk_accepted",
+    BulkRefused "bulk_refused",
+    BulkFailed "bulk_failed",
 }

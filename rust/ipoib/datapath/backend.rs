@@ -65,21 +65,13 @@ impl Backend {
         }
     }
 
-    /// Whether a packet can be cut up without the stack's help. In connected mode we may have to do it.
-    pub(super) fn can_segment(self, port: &Port, connected_mode: bool, skb: &Skb) -> bool {
+    /// Whether a packet can be cut up without the stack's help. On a connection we may have to do it.
+    pub(super) fn can_segment(self, port: &Port, skb: &Skb) -> bool {
         Gso::of(skb).is_some_and(|gso| {
-            let hca_sums = match self {
-                Self::Verbs => gso.suits(&port.limits),
-                // Any packet whose segments fit datagrams may reach the HCA's driver as it is.
-                Self::Enhanced if gso.is_big && u32::from(gso.size) < port.receive_mtu => {
-                    return false
-                }
-                Self::Enhanced => true,
-            };
-            // A sum of pages that may still change would be wrong, so the stack must copy those,
-            // unless the HCA sums what it reads.
-            gso.sges(skb) <= port.send_queue_size(0).sges as usize
-                && ((hca_sums && !connected_mode) || !skb.is_volatile())
+            // Any packet whose segments fit datagrams may reach the HCA's driver as it is.
+            let overwhelms_provider =
+                self == Self::Enhanced && gso.is_big && u32::from(gso.size) < port.receive_mtu;
+            !overwhelms_provider && gso.sges(skb) <= port.send_queue_size(0).sges as usize
         })
     }
 }

@@ -56,7 +56,7 @@ pub(super) struct Watchlist {
 impl Watchlist {
     pub(super) fn new(timer: Waker) -> Result<Self> {
         Ok(Self {
-            tags: KVVec::with_capacity(tag::MAX_CONNECTIONS.into(), GFP_KERNEL)?,
+            tags: KVVec::with_capacity(tag::CONNECTIONS.into(), GFP_KERNEL)?,
             timer: Some(timer),
         })
     }

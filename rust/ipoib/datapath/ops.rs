@@ -9,8 +9,8 @@ use super::{
     enhanced::EnhancedSender,
     lids::Lids,
     rc::{TxConnection, TxConnections},
-    routes::{ConnectionId, ConnectionRoute, Lookup, MissPolicy, NextHop, Routes},
-    rx::{self, DatagramReceiver, LocalAddress, Rx, RxConnection, RxConnectionEvents},
+    routes::{ConnectionId, ConnectionRoute, Lookup, MissPolicy, NextHop, Routes, Successor},
+    rx::{self, DatagramReceiver, LocalAddress, Rx, RxConnection, RxConnectionEvents, Service},
     shared::Fault,
     tag,
     tx::{BroadcastParams, Sender, Tx},
@@ -58,11 +58,13 @@ pub(crate) enum Attachment {
 }
 
 impl DataPath {
-    /// Sets the mode, and whether to sample the traffic for adaptive moderation.
-    pub(crate) fn configure(&self, mode: Mode, adaptive: bool) {
+    /// Sets the mode, whether to ask for bulk connections, and whether to sample the traffic for
+    /// adaptive moderation.
+    pub(crate) fn configure(&self, mode: Mode, bulk: bool, adaptive: bool) {
         // Every queue reads these, so they are written only when they change.
         for (word, on) in [
             (&self.connected_mode, mode == Mode::Connected),
+            (&self.bulk, bulk),
             (&self.adaptive, adaptive),
         ] {
             if word.get() != on.into() {
@@ -257,6 +259,7 @@ impl Handle<'_> {
         }
         self.routes().inspect(|routes| routes.set_lmc(local.lmc));
         self.receiver(|receiver| receiver.local = Some(local));
+        self.receive_mtu.set(local.mtu.into());
         self.set_broadcast_params(Some(params));
     }
 
@@ -361,7 +364,7 @@ impl Handle<'_> {
         self,
         key: Destination,
         id: Option<ConnectionId>,
-        instead: ConnectionRoute,
+        instead: Successor,
     ) -> Option<KBox<TxConnection>> {
         let mut removed = None;
         let close = || {
@@ -392,6 +395,14 @@ impl Handle<'_> {
         (!connection.is_dead()).then(|| connection.ring.inspect())
     }
 
+    /// Whether a bulk connection holds packets, or has had a large one since the last call.
+    pub(crate) fn is_tx_connection_needed(self, id: ConnectionId) -> bool {
+        let mut connections = self.connections(id.channel.into()).lock();
+        let is_needed =
+            |it: &mut TxConnection| take(&mut it.had_large_packet) || !it.backlog.is_empty();
+        connections.get(id.tag).is_some_and(is_needed)
+    }
+
     /// Gives buffers to the queue that a channel's incoming connections share. Traffic adds more, up
     /// to `depth`.
     pub(crate) fn fill_shared_queue(self, channel: usize, srq: &Arc<Srq>, depth: u32) -> Result {
@@ -406,11 +417,13 @@ impl Handle<'_> {
         self,
         channel: usize,
         qp: &Arc<Qp>,
+        service: Service,
         own_depth: Option<u32>,
     ) -> Result {
         let own = |depth| self.connected_ring(Queue::PerQp(qp.clone()), depth, depth);
         let connection = RxConnection {
             ring: own_depth.map(own).transpose()?,
+            service,
             events: RxConnectionEvents::default(),
         };
         let mut node = Some(RBTreeNode::new(qp.id(), connection, GFP_KERNEL)?);

@@ -30,7 +30,7 @@ pub(super) const WIRE_START: u32 = LinkAddress::LEN as u32;
 #[derive(Clone, Copy)]
 #[repr(align(8))]
 pub(super) struct Gso {
-    headers: Headers,
+    pub(super) headers: Headers,
     pub(super) size: u16,
     count: NonZeroU8,
     /// It is too long for an IP header to say so, as only BIG TCP makes them.
@@ -39,7 +39,7 @@ pub(super) struct Gso {
 
 /// The packet's headers, if its unfinished checksum is the one that they describe.
 #[inline]
-fn headers_to_finish(skb: &Skb) -> Option<Headers> {
+pub(super) fn headers_to_finish(skb: &Skb) -> Option<Headers> {
     let (start, field) = skb.unfinished_checksum()?;
     let (link, packet) = skb.head().split_first_chunk()?;
     let headers = Headers::parse(LinkHeader::parse(link).protocol, packet)?;
@@ -48,7 +48,7 @@ fn headers_to_finish(skb: &Skb) -> Option<Headers> {
 
 /// Copies `bytes` to the start of `prefix`, and returns the copy.
 #[inline]
-fn copy_to<'a>(prefix: &'a mut [u8], bytes: &[u8]) -> Option<&'a mut [u8]> {
+pub(super) fn copy_to<'a>(prefix: &'a mut [u8], bytes: &[u8]) -> Option<&'a mut [u8]> {
     let copy = prefix.get_mut(..bytes.len())?;
     copy.copy_from_slice(bytes);
     Some(copy)
@@ -74,7 +74,7 @@ impl Gso {
     }
 
     #[inline]
-    fn count(self) -> u32 {
+    pub(super) fn count(self) -> u32 {
         self.count.get().into()
     }
 
@@ -147,7 +147,7 @@ impl Gso {
 /// A packet that starts with a link header.
 pub(super) struct Packet {
     pub(super) skb: Skb,
-    gso: Option<Gso>,
+    pub(super) gso: Option<Gso>,
 }
 
 impl Packet {
@@ -182,6 +182,14 @@ impl Packet {
     #[inline]
     pub(super) fn avoids_connections(&self, mtu: u32) -> bool {
         self.skb.wants_hardware_timestamp() && self.size() <= mtu
+    }
+
+    /// Whether we would sum pages that may still change, which the stack must copy first. `hca` is
+    /// given for a datagram, since an HCA that segments it sums what it reads.
+    #[inline]
+    pub(super) fn needs_copy(&self, hca: Option<&Limits>) -> bool {
+        let is_ours = |gso: Gso| !hca.is_some_and(|hca| gso.suits(hca));
+        self.gso.is_some_and(is_ours) && self.skb.is_volatile()
     }
 
     /// How many packets it makes on the wire.
@@ -290,11 +298,15 @@ impl Packet {
                 }
             }),
         };
-        match queued {
-            Ok(()) => Ok(plan),
-            Err(error) if error == ENOMEM => Err(Counter::TxMapFailed),
-            Err(_) => Err(Counter::TxFailed),
-        }
+        queued.map(|()| plan).map_err(queue_error)
+    }
+}
+
+/// Why a ring has not taken a packet.
+pub(super) fn queue_error(error: Error) -> Counter {
+    match error == ENOMEM {
+        true => Counter::TxMapFailed,
+        false => Counter::TxFailed,
     }
 }
 

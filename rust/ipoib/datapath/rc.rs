@@ -8,9 +8,9 @@
 use super::{
     lag::{Watch, Watchlist},
     packet::Packet,
-    tag,
+    tag, whole,
 };
-use crate::counters::{Counter, Counters, PeerCounters, Traffic};
+use crate::counters::{ChannelTraffic, Counter, Counters, PeerCounters, Traffic};
 use kernel::{prelude::*, sync::Arc};
 use kext::sync::Waker;
 use net::{
@@ -27,10 +27,13 @@ use rdma::{
 
 /// The requests in flight on one connection.
 pub(crate) const DEPTH: u32 = 128;
+const LARGEST_DATAGRAM: u32 = 4096;
 const BYTES_IN_FLIGHT: u32 = 1 << 20;
 const BACKLOG_PACKETS: u32 = 1024;
 /// More than a TCP socket keeps below itself, so that one stream is slowed and never dropped.
 const BACKLOG_BYTES: u32 = 4 << 20;
+/// Flows that had the queueing discipline to wait in must not be dropped here, even by the hundred.
+const BULK_BACKLOG_BYTES: u32 = 16 << 20;
 
 /// How many more requests the connections' completion queue has room for.
 #[derive(Clone, Copy, Default)]
@@ -50,6 +53,10 @@ impl Credit {
 #[repr(align(64))]
 pub(crate) struct TxConnection {
     pub(super) ring: SendRing<Skb>,
+    /// If it is a bulk connection, the longest packet in one message.
+    bulk_room: Option<u16>,
+    /// It has taken a packet too large for a datagram since this was last cleared.
+    pub(super) had_large_packet: bool,
     /// A send failed, which ends a connection.
     failed: bool,
     bytes_in_flight: u32,
@@ -63,9 +70,16 @@ pub(crate) struct TxConnection {
 }
 
 impl TxConnection {
-    pub(crate) fn new(qp: &Arc<Qp>, depth: u32, tag: u16) -> Result<KBox<Self>> {
+    pub(crate) fn new(
+        qp: &Arc<Qp>,
+        depth: u32,
+        tag: u16,
+        bulk_room: Option<u16>,
+    ) -> Result<KBox<Self>> {
         let this = Self {
             ring: SendRing::new(qp, depth, tag, None)?,
+            bulk_room,
+            had_large_packet: false,
             failed: false,
             bytes_in_flight: 0,
             backlog: List::default(),
@@ -82,17 +96,34 @@ impl TxConnection {
     }
 
     #[inline(always)]
+    fn traffic<'a>(&self, channel: &'a ChannelTraffic) -> &'a Traffic {
+        match self.bulk_room {
+            Some(_) => &channel.in_bulk,
+            None => &channel.on_connections,
+        }
+    }
+
+    #[inline(always)]
     fn can_take(&self, packet: &Packet, credit: Credit) -> bool {
+        let requests = match self.bulk_room {
+            Some(room) => whole::requests(packet, room),
+            None => packet.requests(None),
+        };
         !self.is_dead()
             && self.bytes_in_flight < BYTES_IN_FLIGHT
-            && packet.requests(None) <= self.ring.room().min(credit.left)
+            && requests <= self.ring.room().min(credit.left)
             && (credit.is_ample() || self.ring.awaited() == 0)
     }
 
     #[inline]
     fn queue(&mut self, packet: Packet, credit: &mut Credit, dev: &Netdev) -> Result<(), Counter> {
         let before = self.ring.in_flight();
-        self.bytes_in_flight += packet.queue(&mut self.ring, None, dev)?.bytes;
+        let plan = match self.bulk_room {
+            Some(room) => whole::queue(packet, room, &mut self.ring, dev)?,
+            None => packet.queue(&mut self.ring, None, dev)?,
+        };
+        self.bytes_in_flight += plan.bytes;
+        self.had_large_packet |= plan.packets > 1 || plan.bytes > LARGEST_DATAGRAM;
         credit.left -= self.ring.in_flight() - before;
         Ok(())
     }
@@ -159,7 +190,7 @@ impl TxConnections {
     /// Room for connections that have at most `credit` requests in flight among them.
     pub(super) fn new(credit: u32, lag_timer: Waker) -> Result<Self> {
         Ok(Self {
-            slots: kext::filled(tag::MAX_CONNECTIONS.into(), || None)?,
+            slots: kext::filled(tag::CONNECTIONS.into(), || None)?,
             credit: Credit {
                 left: credit,
                 reserve: credit / 2,
@@ -219,7 +250,7 @@ impl TxConnections {
         tag: u16,
         packet: Packet,
         queue: &Queue,
-        traffic: &Traffic,
+        channel: &ChannelTraffic,
     ) -> Result<(), Counter> {
         let (connection, credit, watchlist) = self.select(tag).ok_or(Counter::TxUnresolved)?;
         if connection.backlog.is_empty() && connection.can_take(&packet, *credit) {
@@ -228,12 +259,15 @@ impl TxConnections {
                 connection.take(&packet.skb, tag, watchlist);
                 return connection.queue(packet, credit, queue.netdev());
             }
+            let traffic = connection.traffic(channel);
             packet.copy(&mut connection.ring, None, queue, traffic)?;
             credit.left -= 1;
             return Ok(());
         }
-        let full = connection.backlog.len() >= BACKLOG_PACKETS
-            || connection.backlog_bytes >= BACKLOG_BYTES;
+        let most = connection
+            .bulk_room
+            .map_or(BACKLOG_BYTES, |_| BULK_BACKLOG_BYTES);
+        let full = connection.backlog.len() >= BACKLOG_PACKETS || connection.backlog_bytes >= most;
         if full || !connection.will_drain() {
             return Err(Counter::TxBacklogFull);
         }
@@ -252,11 +286,11 @@ impl TxConnections {
         counters: &Counters,
         poll: &mut Poll<'_>,
     ) {
-        let traffic = &counters.channel(poll.index()).on_connections;
         let Some((connection, credit, _)) = self.select(completion.tag()) else {
             return;
         };
         let before = connection.ring.in_flight();
+        let traffic = connection.traffic(counters.channel(poll.index()));
         let failed = completion.status() != Status::Success;
         let ours = connection.ring.complete(completion, |skb, plan| {
             connection.bytes_in_flight -= plan.bytes;

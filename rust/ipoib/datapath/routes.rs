@@ -8,11 +8,13 @@
 //! When a route changes, its parked packets are *released*, and each goes back to the queue that it
 //! came from. Until all have, the route sends every packet to the lock, so that none overtakes them.
 
+mod lanes;
 mod parking;
 mod route;
 mod table;
 mod updates;
 
-pub(crate) use route::{ConnectionId, Need, Route, RouteState, Way};
+pub(crate) use lanes::{ConnectionId, Lane};
+pub(crate) use route::{Need, Route, RouteState, Way};
 pub(crate) use table::{ConnectionRoute, Lookup, MissPolicy, Report, Routes, Verdict};
-pub(crate) use updates::NextHop;
+pub(crate) use updates::{NextHop, Successor};

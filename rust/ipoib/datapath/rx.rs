@@ -14,6 +14,7 @@ use super::{
     tag,
     tx::Tx,
 };
+use crate::counters::Counter;
 use batch::Batch;
 use kernel::{prelude::*, rbtree::RBTree};
 use merge::Merger;
@@ -34,6 +35,9 @@ const SPARE_BYTES: u32 = 4 << 20;
 /// The buffers that a shared receive queue starts with: 2 MiB. A sender that finds it empty waits and
 /// tries again, so nothing is lost while it grows.
 pub(super) const FIRST_SHARED: u16 = 32;
+/// What one bulk connection adds to those, and each further one: all that a sender has in flight.
+/// The first makes 8 MiB in all, which last a third of a millisecond at 200 Gb/s.
+const BULK_BUFFERS: (usize, usize) = (96, 16);
 /// The fewest buffers with which datagrams are received while memory is short.
 pub(super) const FEWEST_DATAGRAMS: u16 = 16;
 
@@ -63,10 +67,20 @@ pub(crate) struct RxConnectionEvents {
     pub(crate) drained: bool,
 }
 
+/// What a connection carries.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Service {
+    /// The packets of connected mode.
+    Standard,
+    /// Unsegmented TCP, from a peer that is in connected mode or not.
+    Bulk { connected_mode: bool },
+}
+
 /// The receiving end of a connection, and what the control plane has yet to hear of it.
 pub(super) struct RxConnection {
     /// Its own buffers, if there is no shared queue.
     pub(super) ring: Option<RecvRing<Pool>>,
+    pub(super) service: Service,
     pub(super) events: RxConnectionEvents,
 }
 
@@ -186,7 +200,13 @@ impl Connected {
     /// So the shared queue has a buffer for each connection, besides those that traffic asks for.
     pub(super) fn fit_shared_queue(&mut self) {
         if let Some(shared) = &mut self.shared {
-            shared.reserve(usize::from(FIRST_SHARED) + self.connections.iter().count());
+            let all = || self.connections.values();
+            let bulk = all().filter(|it| it.service != Service::Standard).count();
+            let (first, further) = BULK_BUFFERS;
+            let for_bulk = bulk
+                .checked_sub(1)
+                .map_or(0, |others| first + others * further);
+            shared.reserve(usize::from(FIRST_SHARED) + all().count() + for_bulk);
             // What fails here is tried again by later polls.
             let _ = shared.refill();
         }
@@ -195,7 +215,7 @@ impl Connected {
     #[inline]
     fn complete(&mut self, batch: &mut Batch<'_, '_>, completion: Completion<'_>) {
         let tag = completion.tag();
-        if tag < tag::MAX_CONNECTIONS {
+        if tag < tag::CONNECTIONS {
             return batch.connected_sent(completion);
         }
         let Some(connection) = self.connections.get_mut(&completion.qp()) else {
@@ -209,10 +229,22 @@ impl Connected {
         let has_own = connection.ring.is_some();
         if let Some(ring) = connection.ring.as_mut().or(self.shared.as_mut()) {
             failed = failed && (!has_own || ring.owns(&completion));
-            if let Some(len) = batch.connected(ring, self.mtu, completion) {
+            let delivered = match connection.service {
+                Service::Standard => batch.connected(ring, self.mtu, completion),
+                Service::Bulk { connected_mode } => {
+                    let datagram_mtu = batch.path.receive_mtu.get() as u32;
+                    let mtu = if connected_mode {
+                        self.mtu
+                    } else {
+                        datagram_mtu
+                    };
+                    batch.bulk(ring, mtu, completion)
+                }
+            };
+            if let Some((packets, bytes)) = delivered {
                 let events = &mut connection.events;
-                events.packets = events.packets.wrapping_add(1);
-                events.bytes = events.bytes.wrapping_add(len as u64);
+                events.packets = events.packets.wrapping_add(packets.into());
+                events.bytes = events.bytes.wrapping_add(bytes.into());
             }
             failed |= has_own && ring.top_up().is_err();
         }
@@ -222,11 +254,14 @@ impl Connected {
         }
     }
 
-    /// The buffer of a connection that is gone must still return to the shared queue.
+    /// The buffer of a connection that is gone must still return to the shared queue. Nothing says
+    /// any longer how to read its message, so that is dropped.
     #[cold]
     fn orphan(&mut self, batch: &mut Batch<'_, '_>, completion: Completion<'_>) {
         if let Some(ring) = self.shared.as_mut().filter(|ring| ring.owns(&completion)) {
-            batch.connected(ring, self.mtu, completion);
+            if batch.message(ring, completion).is_some() {
+                batch.path.counters.bump(Counter::RxFailed);
+            }
         }
     }
 }

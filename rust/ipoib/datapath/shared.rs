@@ -45,6 +45,10 @@ pub(crate) struct Shared {
     pub(crate) backend: Backend,
     /// 1 in connected mode.
     pub(super) connected_mode: Word,
+    /// 1 if bulk connections may be opened.
+    pub(super) bulk: Word,
+    /// The largest payload of a datagram that a peer may send, as of the last broadcast join.
+    pub(super) receive_mtu: Word,
     /// 1 if the traffic is to be sampled for adaptive moderation.
     pub(super) adaptive: Word,
     /// The queue pair number in the link address, from registration on.
@@ -69,6 +73,8 @@ impl Shared {
             counters <- Counters::new(),
             backend,
             connected_mode: Word::default(),
+            bulk: Word::default(),
+            receive_mtu: Word::default(),
             adaptive: Word::default(),
             qpn: Word::default(),
             channel_count: Word::default(),

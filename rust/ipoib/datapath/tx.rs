@@ -22,7 +22,8 @@ use net::{
 };
 use proto::{
     address::{Destination, PKey},
-    frame::{LinkHeader, LINK_HEADER_LEN},
+    bulk,
+    frame::{LinkHeader, HEADER_LEN, LINK_HEADER_LEN},
 };
 use rdma::send::Recipient;
 
@@ -45,6 +46,8 @@ enum Unsent {
     Dropped(Counter),
     /// There is no room for another datagram yet.
     NoRoom(Skb),
+    /// The stack must cut it up.
+    NeedsCopy(Skb),
     /// It has no way, or may not pass its route's gate.
     NoWay(Skb, Destination, Need),
 }
@@ -99,7 +102,7 @@ impl Tx {
             Ok(()) if more && self.ud().is_none_or(|ud| ud.ring.room() > 0) => return,
             Ok(()) => {}
             Err(Unsent::Dropped(cause)) => path.counters.bump(cause),
-            Err(Unsent::NoRoom(skb) | Unsent::NoWay(skb, ..)) => {
+            Err(Unsent::NoRoom(skb) | Unsent::NeedsCopy(skb) | Unsent::NoWay(skb, ..)) => {
                 self.ready.push(skb);
                 self.send_ready(path, queue);
             }
@@ -127,12 +130,15 @@ impl Tx {
         if key.gid.is_multicast() {
             key = Destination::group(key.gid.in_partition(broadcast.pkey));
         }
+        let suits_connection =
+            || header.suits_connection() && !packet.avoids_connections(broadcast.mtu);
+        let payload = packet.skb.head().get(LINK_HEADER_LEN..).unwrap_or_default();
+        let lane = bulk::lane_of(header.protocol, payload).filter(|_| suits_connection());
         let need = Need {
             size: packet.size(),
             datagram_mtu: broadcast.mtu,
-            connectable: path.is_connected_mode()
-                && header.suits_connection()
-                && !packet.avoids_connections(broadcast.mtu),
+            connectable: path.is_connected_mode() && suits_connection(),
+            lane: lane.map(|lane| lane as u8),
         };
         let Some(route) = self.lookup.find(queue.reading(), &key) else {
             return Err(Unsent::NoWay(packet.skb, key, need));
@@ -143,7 +149,15 @@ impl Tx {
         let mut is_probe = false;
         let result = match (route.way(state, need).filter(|_| passes), &mut self.sender) {
             (None, _) => return Err(Unsent::NoWay(packet.skb, key, need)),
-            (Some(Way::Connection(id)), _) => {
+            (Some(Way::Connection(_, false)), _) if packet.needs_copy(None) => {
+                return Err(Unsent::NeedsCopy(packet.skb));
+            }
+            (Some(Way::Datagram(_)), Sender::Verbs(_))
+                if packet.needs_copy(Some(&path.port.limits)) =>
+            {
+                return Err(Unsent::NeedsCopy(packet.skb));
+            }
+            (Some(Way::Connection(id, is_bulk)), _) => {
                 if let Some(other) = self
                     .unposted
                     .replace(id.channel)
@@ -153,10 +167,10 @@ impl Tx {
                 }
                 let mut connections = queue.reading().lock(path.connections(id.channel.into()));
                 // A route changes before its connection goes, so this shows that the tag is its own.
-                if route.state() != state {
+                if route.state() != state || (is_bulk && route.bulk_connection(need) != Some(id)) {
                     return Err(Unsent::NoWay(packet.skb, key, need));
                 }
-                let traffic = &path.counters.channel(id.channel.into()).on_connections;
+                let traffic = path.counters.channel(id.channel.into());
                 let result = connections.send(id.tag, packet, queue, traffic);
                 if self.unposted.take_if(|_| !more).is_some() {
                     connections.flush(&path.control);
@@ -181,11 +195,18 @@ impl Tx {
             }
         };
         route.touch();
+        let is_large = bytes > need.datagram_mtu + HEADER_LEN as u32;
+        let due =
+            |&lane: &u8| is_large && path.bulk.get() != 0 && route.lanes.count(lane.into(), bytes);
+        let due_lane = need.lane.filter(due);
         if let Some(peer) = &route.counters {
             peer.count(result, packets, bytes);
             if is_probe {
                 self.lookup.routes.report(key, Report::Probed);
             }
+        }
+        if let Some(lane) = due_lane {
+            self.lookup.routes.report_lane(key, lane);
         }
         Ok(result?)
     }
@@ -200,6 +221,13 @@ impl Tx {
                 Ok(()) => continue,
                 Err(Unsent::NoRoom(skb)) => return self.ready.push_front(skb),
                 Err(Unsent::NoWay(skb, key, need)) => (skb, key, need),
+                Err(Unsent::NeedsCopy(skb)) => {
+                    match skb.segment(queue) {
+                        Ok(segments) => self.ready.prepend(segments),
+                        Err(_) => path.counters.bump(Counter::TxMapFailed),
+                    }
+                    continue;
+                }
                 Err(Unsent::Dropped(cause)) => {
                     path.counters.bump(cause);
                     continue;

@@ -11,7 +11,7 @@ use crate::{
 };
 use kernel::{new_mutex, prelude::*, sync::Arc};
 use kext::{netdev::RdmaNetdev, work::Job};
-use net::{ethtool::Coalescing, Device, Level, Ref, Rtnl, Setup, UnregisteredDevice};
+use net::{Device, Level, Ref, Rtnl, Setup, UnregisteredDevice};
 use proto::{
     address::{Gid, LinkAddress, PKey, Qpn},
     frame::MIN_MTU,
@@ -96,7 +96,8 @@ impl Interface {
             guid,
             rings,
             channels: 1,
-            coalescing: Coalescing::default(),
+            coalescing: None,
+            bulk: origin.parent().is_none_or(|it| it.state.config().bulk),
         };
         let interface = try_pin_init!(Self {
             state <- State::new(config, identity),

@@ -2,11 +2,11 @@
 
 //! `ethtool` on a device whose provider has a table of its own.
 //!
-//! The provider keeps its rings, channels, moderation and timestamps. The driver's name, the speed
-//! and the first counters are the driver's. These callbacks may run without RTNL.
+//! The provider keeps its rings, channels, moderation and timestamps. The driver's name, the speed,
+//! the private flags and the first counters are the driver's. These callbacks may run without RTNL.
 
-use super::{fill, Ethtool, Ops};
-use crate::{enhanced::Saved, netdev::Netdev};
+use super::{fill, Coalescing, Ethtool, Ops};
+use crate::{device::Device, enhanced::Saved, netdev::Netdev};
 use kernel::prelude::*;
 
 /// Goes before the name of a provider's counter that the driver has too.
@@ -56,9 +56,36 @@ impl<T: Ethtool> Ops<T> {
             get_sset_count: Some(Self::count_both),
             get_strings: Some(Self::name_both),
             get_ethtool_stats: Some(Self::read_both),
+            get_priv_flags: Self::ETHTOOL.get_priv_flags,
+            set_priv_flags: Self::ETHTOOL.set_priv_flags,
+            set_coalesce: theirs.set_coalesce.and(Some(Self::coalesce_both)),
             ..*theirs
         };
         &raw const saved.merged_ethtool
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
+    unsafe extern "C" fn coalesce_both(
+        dev: *mut sys::net_device,
+        new: *mut sys::ethtool_coalesce,
+        more: *mut sys::kernel_ethtool_coalesce,
+        extack: *mut sys::netlink_ext_ack,
+    ) -> c_int {
+        // SAFETY: ethtool passes only registered devices.
+        let Some(set) = unsafe { table(dev) }.and_then(|table| table.set_coalesce) else {
+            return EOPNOTSUPP.to_errno();
+        };
+        // SAFETY: These are the arguments and the context that the callback expects.
+        let result = unsafe { set(dev, new, more, extack) };
+        if result == 0 {
+            // SAFETY: ethtool lends `new`, which it has filled in.
+            let new = Coalescing::of(unsafe { &*new });
+            // SAFETY: ethtool passes a registered device of `T`.
+            unsafe { Device::<T>::from_raw(dev) }.follow_coalescing(new);
+        }
+        result
     }
 
     /// # Safety
@@ -69,6 +96,7 @@ impl<T: Ethtool> Ops<T> {
         let theirs = unsafe { count(dev, set) };
         match set as u32 {
             sys::ETH_SS_STATS => theirs.max(0) + T::COUNTERS.len() as c_int,
+            sys::ETH_SS_PRIV_FLAGS => T::FLAGS.len() as c_int,
             _ => theirs,
         }
     }
@@ -79,11 +107,11 @@ impl<T: Ethtool> Ops<T> {
     unsafe extern "C" fn name_both(dev: *mut sys::net_device, set: u32, names: *mut u8) {
         // SAFETY: The core's buffer starts with room for the driver's names of this set.
         unsafe { Self::get_strings(dev, set, names) };
-        let ours: &[&str] = if set == sys::ETH_SS_STATS {
-            T::COUNTERS
-        } else {
-            &[]
-        };
+        // mlx5 names the flags of its Ethernet devices, which it has no call to read or set here.
+        if set == sys::ETH_SS_PRIV_FLAGS {
+            return;
+        }
+        let ours = Self::names(set).unwrap_or_default();
         // SAFETY: This is an ethtool callback of `dev`.
         let count = unsafe { count(dev, set as c_int) };
         // SAFETY: ethtool passes only registered devices.

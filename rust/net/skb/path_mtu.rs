@@ -47,12 +47,11 @@ impl Skb {
     }
 
     /// Cuts TCP that `queue` was to send into segments with up to `size` bytes of payload.
-    pub fn cut_tcp(mut self, queue: &Queue, ipv4: bool, size: u16) -> Result<List> {
+    pub fn cut_tcp(self, queue: &Queue, ipv4: bool, size: u16) -> Result<List> {
         // The largest size has a meaning of its own.
         if !(1..u16::MAX).contains(&size) {
             return Err(EINVAL);
         }
-        self.set_device(queue.device());
         // SAFETY: The packet is ours, and we have it by value, so its data may move.
         to_result(unsafe { sys::skb_unclone(self.as_raw(), kernel::bindings::GFP_ATOMIC) })?;
         // SAFETY: It now has no clone, so its shared part is ours alone.
@@ -63,8 +62,15 @@ impl Skb {
             sys::SKB_GSO_TCPV6
         };
         (shared.gso_size, shared.gso_type) = (size, (kind | sys::SKB_GSO_DODGY) as u32);
-        // SAFETY: The packet and its device are live. For a packet that is marked as dodgy, the stack
-        // checks the headers.
+        self.segment(queue)
+    }
+
+    /// Has the stack cut up a packet that `queue` was to send. It copies and sums each segment.
+    pub fn segment(mut self, queue: &Queue) -> Result<List> {
+        self.segmentation().ok_or(EINVAL)?;
+        self.set_device(queue.device());
+        // SAFETY: The packet and its device are live. It has the segmentation that the stack gave it,
+        // or is marked as dodgy, and the stack then checks the headers.
         let mut next = from_err_ptr(unsafe { sys::__skb_gso_segment(self.as_raw(), 0, true) })?;
         let mut segments = List::default();
         while !next.is_null() {

@@ -30,12 +30,12 @@ pub struct Arrival {
     pub verified: bool,
 }
 
-/// The TCP segments that a packet was joined from, behind an IP header without options.
+/// The TCP segments that a packet with an unfinished checksum stands for, behind an IP header without options.
 #[derive(Clone, Copy)]
 pub struct Merged {
     /// Whether the IP version is 4, rather than 6.
     pub ipv4: bool,
-    /// How many there were.
+    /// How many there are.
     pub count: u16,
     /// The payload of each but the last.
     pub size: u16,
@@ -170,17 +170,20 @@ impl RxSkb {
             false => (40, sys::SKB_GSO_TCPV6),
         };
         let has_segments = merged.count > 1 && (1..self.len()).contains(&merged.size.into());
-        if self.0.head().len() < network + TCP_HEADER || !has_segments || self.len() > 0xffff {
+        let is_valid = (has_segments || merged.count == 1) && self.len() <= 0xffff;
+        if self.0.head().len() < network + TCP_HEADER || !is_valid {
             return false;
         }
         let (fields, shared) = (self.0.fields(), self.0.shared());
         let start = fields.data.addr().wrapping_sub(fields.head.addr()) + network;
         sys::member!(sk_buff.csum_start).set(self.0.fields_mut(), start as u16);
         sys::member!(sk_buff.csum_offset).set(self.0.fields_mut(), TCP_CHECKSUM);
-        // SAFETY: By the invariant it has no clone, so its shared part is ours alone.
-        let shared = unsafe { &mut *shared };
-        (shared.gso_size, shared.gso_segs, shared.gso_type) =
-            (merged.size, merged.count, kind as u32);
+        if has_segments {
+            // SAFETY: By the invariant it has no clone, so its shared part is ours alone.
+            let shared = unsafe { &mut *shared };
+            (shared.gso_size, shared.gso_segs, shared.gso_type) =
+                (merged.size, merged.count, kind as u32);
+        }
         let (audience, summed) = (Audience::Host as u8, sys::CHECKSUM_PARTIAL as u8);
         // SAFETY: By the invariant of `Skb` the packet is ours, and its checksum field is in its head.
         unsafe { sys::sys_skb_set_arrival(self.0.as_raw(), audience, summed) };

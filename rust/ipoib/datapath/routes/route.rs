@@ -2,21 +2,12 @@
 
 //! What every transmit queue reads of one destination, and the rule that chooses a packet's way.
 
+use super::lanes::{ConnectionId, Lanes};
 use crate::counters::PeerCounters;
 use kernel::sync::Arc;
 use kext::sync::Word;
 use proto::address::{Destination, Lid};
 use rdma::ah::Ah;
-
-/// An open outgoing connection.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct ConnectionId {
-    pub(crate) channel: u8,
-    /// Its place among the channel's, which its completions carry.
-    pub(crate) tag: u16,
-    /// The largest payload that the peer can receive. It is never zero.
-    pub(crate) mtu: u16,
-}
 
 /// What a packet needs of its route.
 #[derive(Clone, Copy)]
@@ -27,11 +18,14 @@ pub(crate) struct Need {
     pub(crate) datagram_mtu: u32,
     /// Whether a connection may carry it.
     pub(crate) connectable: bool,
+    /// There if a bulk connection may carry it.
+    pub(crate) lane: Option<u8>,
 }
 
 /// How a packet can go now.
 pub(crate) enum Way<'a> {
-    Connection(ConnectionId),
+    /// The flag says that it is a bulk connection.
+    Connection(ConnectionId, bool),
     Datagram(&'a Ah),
 }
 
@@ -49,10 +43,7 @@ pub(crate) struct RouteState(u64);
 
 impl RouteState {
     pub(super) fn new(gate: Gate, connection: Option<ConnectionId>) -> Self {
-        let id = connection.map_or((0, 0, 0), |id| (id.channel, id.tag, id.mtu));
-        let ([tag0, tag1], [mtu0, mtu1]) = (id.1.to_le_bytes(), id.2.to_le_bytes());
-        let bytes = [gate as u8, id.0, tag0, tag1, mtu0, mtu1, 0, 0];
-        Self(u64::from_le_bytes(bytes))
+        Self(ConnectionId::pack(connection) | gate as u64)
     }
 
     /// Whether a packet may go without the lock, if it has a way.
@@ -64,10 +55,7 @@ impl RouteState {
 
     #[inline(always)]
     pub(crate) fn connection(self) -> Option<ConnectionId> {
-        let [_, channel, tag0, tag1, mtu0, mtu1, ..] = self.0.to_le_bytes();
-        let tag = u16::from_le_bytes([tag0, tag1]);
-        let mtu = u16::from_le_bytes([mtu0, mtu1]);
-        (mtu != 0).then_some(ConnectionId { channel, tag, mtu })
+        ConnectionId::unpack(self.0)
     }
 }
 
@@ -78,6 +66,7 @@ pub(crate) struct Route {
     pub(crate) next_hop: Option<(Ah, Lid)>,
     /// There for a peer. A route that replaces this one takes them over.
     pub(crate) counters: Option<Arc<PeerCounters>>,
+    pub(crate) lanes: Lanes,
     pub(super) state: Word,
     /// 1 if a packet has come this way since the last sweep.
     pub(super) used: Word,
@@ -93,12 +82,24 @@ impl Route {
         self.state.set(state.0);
     }
 
+    /// The bulk connection that takes a packet.
+    #[inline(always)]
+    pub(crate) fn bulk_connection(&self, need: Need) -> Option<ConnectionId> {
+        let id = self.lanes.connection(need.lane?.into())?;
+        let fits =
+            need.size <= need.datagram_mtu || (need.connectable && need.size <= id.mtu.into());
+        fits.then_some(id)
+    }
+
     /// A packet takes an open connection if it may, and is otherwise a datagram if it fits one.
     #[inline(always)]
     pub(crate) fn way(&self, state: RouteState, need: Need) -> Option<Way<'_>> {
+        if let Some(id) = self.bulk_connection(need) {
+            return Some(Way::Connection(id, true));
+        }
         match (state.connection(), &self.next_hop) {
             (Some(id), _) if need.connectable => {
-                (need.size <= id.mtu.into()).then_some(Way::Connection(id))
+                (need.size <= id.mtu.into()).then_some(Way::Connection(id, false))
             }
             (_, Some((ah, _))) if need.size <= need.datagram_mtu => Some(Way::Datagram(ah)),
             _ => None,

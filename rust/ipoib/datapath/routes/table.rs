@@ -3,8 +3,9 @@
 //! The table of routes, and what becomes of a packet that has no way.
 
 use super::{
+    lanes::{ConnectionId, Lanes},
     parking::Parking,
-    route::{ConnectionId, Gate, Need, Route, RouteState},
+    route::{Gate, Need, Route, RouteState},
 };
 use crate::counters::{Counter, PeerCounters};
 use kernel::{alloc::Flags, prelude::*, sync::Arc};
@@ -38,6 +39,8 @@ pub(crate) enum Report {
     Moved,
     /// We sent it ARP or neighbour discovery, and cannot see where its answers come from.
     Probed,
+    /// The bulk connection of this lane is worth opening.
+    Bulk(u8),
 }
 
 /// What to do with a packet that lacks something: a path or a connection.
@@ -97,6 +100,7 @@ pub(super) fn new_entry(
         key,
         next_hop,
         counters,
+        lanes: Lanes::new(),
         state: Word::default(),
         used: Word::default(),
     };

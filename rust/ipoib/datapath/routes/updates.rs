@@ -3,6 +3,7 @@
 //! What the control plane and the receive path do to the table of routes.
 
 use super::{
+    lanes::{Lane, Lanes},
     route::{Gate, Route, RouteState},
     table::{new_entry, ConnectionRoute, MissPolicy, Report, Routes, SlowPath, Totals},
 };
@@ -27,9 +28,17 @@ impl NextHop {
     }
 }
 
+/// What a route has in place of a connection that is closed.
+#[derive(Clone, Copy)]
+pub(crate) enum Successor {
+    Connection(ConnectionRoute),
+    Lane(usize, Lane),
+}
+
 /// Accounts for a route that has left the table, and returns how many packets that drops.
 fn retire((route, slow, totals): (&Route, &mut SlowPath, &mut Totals)) -> u32 {
     route.set_state(RouteState::new(Gate::All, None));
+    Lanes::new().take_from(&route.lanes);
     totals.population.remove(&route.key);
     totals.parking.release(&mut slow.parked).len() + take(&mut slow.released).len()
 }
@@ -65,6 +74,7 @@ impl Routes {
         new.used.set(old.used.get());
         new_slow.publish(new);
         old.set_state(RouteState::new(Gate::All, None));
+        new.lanes.take_from(&old.lanes);
         // The new route hides the old one before that goes, so that a transmit always finds one.
         let old = core::ptr::from_ref(old);
         table.insert(bucket, entry);
@@ -76,16 +86,34 @@ impl Routes {
     pub(crate) fn disconnect(
         &self,
         key: &Destination,
-        instead: ConnectionRoute,
+        instead: Successor,
         mut close: impl FnMut() -> List,
     ) -> u32 {
         let released = self.with(key, |route, slow, _| {
             // Packets must wait at the lock until the backlog is ahead of them.
             route.set_state(RouteState::new(Gate::All, None));
-            slow.connection = instead;
+            match instead {
+                Successor::Connection(instead) => slow.connection = instead,
+                Successor::Lane(lane, instead) => route.lanes.set(lane, instead),
+            }
             slow.released.append(close());
         });
         released.map_or_else(|| close().len(), |()| 0)
+    }
+
+    pub(crate) fn set_lane(&self, key: &Destination, lane: usize, state: Lane) {
+        self.with(key, |route, _, _| route.lanes.set(lane, state));
+    }
+
+    /// Reports a lane whose connection is worth opening. Without room for that, it counts afresh.
+    #[cold]
+    pub(crate) fn report_lane(&self, key: Destination, lane: u8) {
+        self.with(&key, |route, _, totals| {
+            let is_closed = route.lanes.connection(lane.into()).is_none();
+            if is_closed && !totals.report(key, Report::Bulk(lane)) {
+                route.lanes.set(lane.into(), Lane::Counting);
+            }
+        });
     }
 
     /// A queue that has released packets at a route.

@@ -22,13 +22,14 @@ use kext::sync::SpinLockBhBackend;
 use net::{
     napi::Poll,
     pool::{CopyPool, Pool},
-    skb::{Arrival, Audience, RxSkb},
+    skb::{Arrival, Audience, Merged, RxSkb},
     tx::{Guard, Locks},
     Feature,
 };
 use proto::{
     address::{Gid, Lid},
-    frame::{self, EtherType, Grh, GRH_LEN, HEADER_LEN},
+    bulk::{Form, Unsummed},
+    frame::{self, EtherType, Grh, GRH_LEN, HEADER_LEN, LINK_HEADER_LEN},
     link::Endpoint,
 };
 use rdma::{
@@ -97,6 +98,7 @@ pub(super) struct Batch<'a, 'b> {
     packets: u32,
     bytes: u32,
     connected: u32,
+    bulk: u32,
 }
 
 impl<'a, 'b> Batch<'a, 'b> {
@@ -120,6 +122,7 @@ impl<'a, 'b> Batch<'a, 'b> {
             packets: 0,
             bytes: 0,
             connected: 0,
+            bulk: 0,
         }
     }
 
@@ -169,7 +172,7 @@ impl<'a, 'b> Batch<'a, 'b> {
 
     /// The message behind a receive completion. A failure is counted.
     #[inline(always)]
-    fn message<'r>(
+    pub(super) fn message<'r>(
         &mut self,
         ring: &'r mut RecvRing<Pool>,
         completion: Completion<'_>,
@@ -242,37 +245,117 @@ impl<'a, 'b> Batch<'a, 'b> {
         let in_burst = self.merger.is_busy() || (!self.lone && len as usize > COPY_BREAK);
         if in_burst && audience == Audience::Host && len <= local.mtu {
             if let Some(()) = self.merger.take(self.poll, message, header, verified) {
-                return self.count(len);
+                return self.count(1, len);
             }
         }
         self.deliver(message, header, 0, local.mtu, audience, verified);
     }
 
-    /// Returns the length of the packet, if the stack got one.
+    /// A message on a connection, and its header. A failure is counted.
+    #[inline(always)]
+    fn headed<'r>(
+        &mut self,
+        ring: &'r mut RecvRing<Pool>,
+        completion: Completion<'_>,
+    ) -> Option<(Received<'r, Pool>, [u8; HEADER_LEN])> {
+        let message = self.message(ring, completion)?;
+        let Some(&header) = message.peek().first_chunk() else {
+            self.path.counters.bump(Counter::RxRunt);
+            return None;
+        };
+        Some((message, header))
+    }
+
+    /// Returns the packets and the bytes that the stack got, if any.
     #[inline(always)]
     pub(super) fn connected(
         &mut self,
         ring: &mut RecvRing<Pool>,
         mtu: u32,
         completion: Completion<'_>,
-    ) -> Option<usize> {
-        let message = &mut self.message(ring, completion)?;
-        let Some(&header) = message.peek().first_chunk() else {
-            self.path.counters.bump(Counter::RxRunt);
-            return None;
-        };
-        let len = message.left().wrapping_sub(HEADER_LEN);
-        if !self.deliver(message, header, HEADER_LEN, mtu, Audience::Host, false) {
+    ) -> Option<(u32, u32)> {
+        let (message, header) = &mut self.headed(ring, completion)?;
+        let len = message.left().wrapping_sub(HEADER_LEN) as u32;
+        if !self.deliver(message, *header, HEADER_LEN, mtu, Audience::Host, false) {
             return None;
         }
         self.connected += 1;
-        Some(len)
+        Some((1, len))
+    }
+
+    /// The same for a bulk connection, where `mtu` limits each segment.
+    #[inline(never)]
+    pub(super) fn bulk(
+        &mut self,
+        ring: &mut RecvRing<Pool>,
+        mtu: u32,
+        completion: Completion<'_>,
+    ) -> Option<(u32, u32)> {
+        let (message, header) = &mut self.headed(ring, completion)?;
+        let len = message.left().wrapping_sub(HEADER_LEN) as u32;
+        let delivered = match Form::parse(header) {
+            Form::Finished => {
+                let done = self.deliver(message, *header, HEADER_LEN, mtu, Audience::Host, false);
+                done.then_some((1, len))?
+            }
+            form => self
+                .deliver_unsummed(message, EtherType::parse(header), form, mtu)
+                .map_err(|cause| self.path.counters.bump(cause))
+                .ok()?,
+        };
+        self.bulk += delivered.0;
+        Some(delivered)
+    }
+
+    /// Gives the stack TCP that came without a checksum, as GRO would have given it the segments.
+    #[inline(always)]
+    fn deliver_unsummed(
+        &mut self,
+        message: &mut Received<'_, Pool>,
+        protocol: EtherType,
+        form: Form,
+        mtu: u32,
+    ) -> Result<(u32, u32), Counter> {
+        let len = message.left().saturating_sub(HEADER_LEN);
+        let start = message.peek().get(HEADER_LEN..).unwrap_or_default();
+        let packet = Unsummed::parse(protocol, form, start, len).ok_or(Counter::RxMalformed)?;
+        if packet.longest() > mtu {
+            return Err(Counter::RxOversize);
+        }
+        let Unsummed {
+            headers,
+            count,
+            size,
+            ..
+        } = packet;
+        self.merger.flush(self.poll);
+        if count == 1 {
+            self.merger.singles.add(protocol, start);
+        } else if self.merger.singles.take_conflict_with(protocol, start) {
+            self.poll.flush_gro();
+        }
+        let skb = self.build(message, protocol.header(), HEADER_LEN, headers.size());
+        let mut skb = skb.map_err(|_| Counter::RxNoMemory)?;
+        let copy = skb.head_mut().get_mut(LINK_HEADER_LEN..);
+        copy.and_then(|it| packet.seed(it))
+            .ok_or(Counter::RxMalformed)?;
+        let (packets, ipv4) = (u32::from(count), headers.is_ipv4());
+        let bytes = len as u32 + (packets - 1) * headers.size() as u32;
+        self.count(packets, bytes);
+        let arrival = Arrival {
+            protocol: protocol.0,
+            audience: Audience::Host,
+            verified: true,
+        };
+        self.poll
+            .receive_merged(skb, arrival, Merged { ipv4, count, size });
+        Ok((packets, bytes))
     }
 
     #[inline(always)]
-    fn count(&mut self, len: u32) {
-        self.packets = self.packets.wrapping_add(1);
-        self.bytes = self.bytes.wrapping_add(len);
+    fn count(&mut self, packets: u32, bytes: u32) {
+        self.packets = self.packets.wrapping_add(packets);
+        self.bytes = self.bytes.wrapping_add(bytes);
     }
 
     /// Gives the stack the payload, which starts `skip` bytes into the message's pages.
@@ -295,7 +378,7 @@ impl<'a, 'b> Batch<'a, 'b> {
             0 => Err(Counter::RxRunt),
             _ if len > mtu => Err(Counter::RxOversize),
             _ => self
-                .build(message, header, skip)
+                .build(message, header, skip, 0)
                 .map_err(|_| Counter::RxNoMemory),
         };
         let skb = match skb {
@@ -305,7 +388,7 @@ impl<'a, 'b> Batch<'a, 'b> {
                 return false;
             }
         };
-        self.count(len);
+        self.count(1, len);
         let arrival = Arrival {
             protocol: protocol.0,
             audience,
@@ -317,15 +400,21 @@ impl<'a, 'b> Batch<'a, 'b> {
         true
     }
 
+    /// Makes a packet of the payload, with at least its first `headers` bytes in the head.
     #[inline(always)]
     fn build(
         &mut self,
         message: &mut Received<'_, Pool>,
         header: [u8; HEADER_LEN],
         skip: usize,
+        headers: usize,
     ) -> Result<RxSkb> {
         let is_small = message.left() <= skip + COPY_BREAK;
-        let start = if is_small { message.left() } else { skip };
+        let start = if is_small {
+            message.left()
+        } else {
+            skip + headers
+        };
         let copied = message.peek().get(skip..start).ok_or(EIO)?;
         let mut skb = self
             .poll
@@ -358,8 +447,14 @@ impl<'a, 'b> Batch<'a, 'b> {
         let traffic = self.path.counters.channel(self.poll.index());
         traffic.received.add(self.packets, self.bytes);
         traffic.received_on_connections.add(self.connected);
+        traffic.received_in_bulk.add(self.bulk);
         if let Some(polls) = polls {
-            let (packets, bytes) = traffic.received.get();
+            // The sender of a bulk connection has few completions but those of its sends.
+            let (received, sent) = (traffic.received.get(), traffic.in_bulk.get());
+            let (packets, bytes) = (
+                received.0.wrapping_add(sent.0),
+                received.1.wrapping_add(sent.1),
+            );
             self.poll.sample(polls, packets, bytes);
         }
     }
