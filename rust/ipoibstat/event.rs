@@ -4,7 +4,7 @@
 
 use crate::{
     keyword::LinkState,
-    record::{or_dash, Carrier, Link, Record},
+    record::{or_dash, Carrier, Link, Peer, Record},
 };
 use serde::Serialize;
 use serde_json::json;
@@ -55,7 +55,9 @@ fn change(record: &Record) -> String {
             let lid = optional(", LID ", &peer.lid);
             let connection = optional(", connection ", &peer.connection);
             let error = optional(", last error ", &peer.last_error);
-            format!(" peer {} {}{lid}{connection}{error}", peer.guid, peer.state)
+            let bulk = optional(", bulk connections ", &peer.bulk_in_use());
+            let Peer { guid, state, .. } = peer;
+            format!(" peer {guid} {state}{lid}{connection}{error}{bulk}")
         }
         Record::Group(it) => {
             let error = optional(", last error ", &it.last_error);

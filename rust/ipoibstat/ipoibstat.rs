@@ -21,6 +21,8 @@ mod record;
 mod select;
 mod show;
 mod stack;
+#[cfg(test)]
+mod tests;
 mod watch;
 
 use arguments::{Action, Arguments};

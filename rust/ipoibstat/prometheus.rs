@@ -62,6 +62,11 @@ fn connections(link: &Link) -> Samples {
     by_state(&[Connecting, Open, BackingOff], found)
 }
 
+fn bulk_connections(link: &Link) -> Samples {
+    let counts = link.peers.iter().filter_map(|peer| peer.bulk_connections);
+    single(Some(counts.sum()))
+}
+
 fn groups(link: &Link) -> Samples {
     use GroupState::{Failed, Joined, Joining};
     let groups = link.groups.iter();
@@ -135,6 +140,8 @@ pub(crate) fn metrics(host: Option<&Host>, with_peers: bool) -> String {
             "The peers of an interface, by the state of their paths.";
         "link_connections" = connections(link),
             "The connections on which an interface sends, by state.";
+        "link_bulk_connections" = bulk_connections(link),
+            "The open bulk connections from an interface to all its peers.";
         "link_groups" = groups(link),
             "The multicast groups that an interface receives from, by state.";
     };
@@ -149,6 +156,8 @@ pub(crate) fn metrics(host: Option<&Host>, with_peers: bool) -> String {
             "Bytes received from a peer on a connection.";
         "peer_reconnections_total" = single(peer.reconnections),
             "Connections to a peer that followed the first.";
+        "peer_bulk_connections" = single(peer.bulk_connections),
+            "The open bulk connections to a peer.";
         "peer_drops_total" = by_cause(&peer.drops),
             "Packets for a peer that were dropped, by cause.";
     };

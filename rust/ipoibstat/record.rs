@@ -88,6 +88,7 @@ records! {
     }
     Peer {
         addresses: Vec<IpAddr>,
+        bulk_connections: Option<u64> = BulkConnections,
         connection: Option<Connection> = Connection,
         connection_mtu: Option<u32> = ConnectionMtu,
         drops: Drops,
@@ -132,6 +133,13 @@ impl Link {
     pub(crate) fn broadcast_error(&self) -> Option<&LastError> {
         let is_broadcast = |group: &&Group| group.gid == Gid::broadcast(group.gid.partition());
         self.groups.iter().find(is_broadcast)?.last_error.as_ref()
+    }
+}
+
+impl Peer {
+    /// How many bulk connections to the peer are open, if any are.
+    pub(crate) fn bulk_in_use(&self) -> Option<u64> {
+        self.bulk_connections.filter(|&count| count != 0)
     }
 }
 

@@ -49,8 +49,12 @@ fn child(child: &Child) -> Vec<String> {
     vec![child.name.clone(), child.pkey.to_string()]
 }
 
-fn peer(peer: &Peer) -> Vec<String> {
+fn addresses(peer: &Peer) -> String {
     let addresses: Vec<_> = peer.addresses.iter().map(ToString::to_string).collect();
+    or_dash(&(!addresses.is_empty()).then(|| addresses.join(",")))
+}
+
+fn peer(peer: &Peer) -> Vec<String> {
     vec![
         peer.guid.to_string(),
         or_dash(&peer.lid),
@@ -58,8 +62,17 @@ fn peer(peer: &Peer) -> Vec<String> {
         peer.state.to_string(),
         peer.transport.clone(),
         or_dash(&peer.connection),
-        or_dash(&(!addresses.is_empty()).then(|| addresses.join(","))),
+        addresses(peer),
     ]
+}
+
+/// The table of the peers that have bulk connections.
+fn bulk_connections(peers: &[Peer]) -> String {
+    let users = Vec::from_iter(peers.iter().filter(|peer| peer.bulk_in_use().is_some()));
+    list("bulk connections", "GUID OPEN ADDRESSES", &users, |peer| {
+        let open = or_dash(&peer.bulk_connections);
+        vec![peer.guid.to_string(), open, addresses(peer)]
+    })
 }
 
 fn group(group: &Group) -> Vec<String> {
@@ -129,7 +142,8 @@ fn link(link: &Link, with_statistics: bool) -> String {
         let headings = "GUID TX_PACKETS TX_BYTES RX_CONNECTED RECONNECTIONS LAST_ERROR DROPS";
         text += &list("peer statistics", headings, &link.peers, statistics);
     }
-    text
+    // This comes last, because scripts take a table to end where the next title that they know is.
+    text + &bulk_connections(&link.peers)
 }
 
 pub(crate) fn links(links: &[Link], with_statistics: bool) -> String {

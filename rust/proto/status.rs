@@ -88,9 +88,10 @@ pub enum Field {
     TxMapFailed = 34,
     TxFailed = 35,
     Ifindex = 36,
+    BulkConnections = 37,
 }
 
 impl Field {
     /// The attribute with the highest number.
-    pub const MAX: Self = Self::Ifindex;
+    pub const MAX: Self = Self::BulkConnections;
 }

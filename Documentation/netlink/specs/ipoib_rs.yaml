@@ -73,7 +73,7 @@ attribute-sets:
       -
         name: transport
         type: string
-        doc: UD or RC, whichever carries unicast IP to the peer.
+        doc: UD or RC, whichever carries unicast IP to the peer, apart from bulk connections.
       -
         name: connection
         type: string
@@ -125,7 +125,7 @@ attribute-sets:
       -
         name: rx-connected
         type: uint
-        doc: The packets received from a peer on connections.
+        doc: The packets received from a peer on connections, including bulk connections.
       -
         name: rx-connected-bytes
         type: uint
@@ -154,6 +154,10 @@ attribute-sets:
         name: ifindex
         type: uint
         doc: The index of the interface that the record belongs to. Every message has it.
+      -
+        name: bulk-connections
+        type: uint
+        doc: How many bulk connections to a peer are open. A driver without them leaves it out.
 
 operations:
   list:
@@ -218,6 +222,7 @@ operations:
             - tx-backlog-full
             - tx-map-failed
             - tx-failed
+            - bulk-connections
     -
       name: group-get
       doc: Dump the multicast groups of the interfaces.
@@ -279,7 +284,9 @@ operations:
       mcgrp: monitor
     -
       name: peer-ntf
-      doc: A peer is new, its path or its connection has changed, or its state is forgotten.
+      doc: |
+        A peer is new, its path, its connection or its number of bulk connections
+        has changed, or its state is forgotten.
       notify: peer-get
       mcgrp: monitor
     -
