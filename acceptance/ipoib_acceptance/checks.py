@@ -6,6 +6,7 @@ from __future__ import annotations
 import secrets
 from functools import partial
 
+from . import bulk
 from .link import PATIENCE, End, Link, eventually
 from .node import Failure
 
@@ -68,4 +69,9 @@ def partition_works(link: Link, pkey: int | None, port: int, mebibytes: int) -> 
         except Failure as failure:
             raise Failure(f"partition {pkey:#06x}: {failure}; --pkey chooses another") from None
         full_packets_pass(children, 4)
+        if bulk.are_on(link):
+            stream_is_intact(children, 4, port, mebibytes)
+        # A bulk connection would take all but the start of the stream. The flags are the children's
+        # own, so no other traffic notices.
+        bulk.switch_off(children)
         stream_is_intact(children, 4, port, mebibytes)

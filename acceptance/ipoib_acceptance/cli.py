@@ -21,6 +21,7 @@ from .suite import Suite
 
 FAILED, NOT_STARTED, INTERRUPTED = 1, 2, 130
 INTERRUPTS = (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)
+SETTINGS = "mode, MTU and bulk-connections flag"
 
 
 def number(lowest: int, highest: int) -> Callable[[str], int]:
@@ -57,7 +58,7 @@ def parse_arguments() -> Namespace:
     add("peer", nargs="?", default=variable("REMOTE_ARGS"), help="as for ssh, such as root@node2")
     add("-c", "--compare", metavar="REPORT", type=saved_run, help="a report of an earlier run")
     add("-o", "--output", metavar="FILE", help="the report, which must not exist yet")
-    add("-y", "--yes", action="store_true", help="change modes and MTUs without asking")
+    add("-y", "--yes", action="store_true", help="change the link's settings without asking")
     add("--pkey", type=pkey, help="the partition to test (default: one that both ports have)")
     add("--port", type=number(1, 65535), default=15201, help="for TCP and UDP (default: 15201)")
     add("--seconds", type=number(1, 120), default=10, help="of each measurement (default: 10)")
@@ -77,10 +78,10 @@ def say(text: object) -> None:
 
 def may_drop(link: Link) -> bool:
     if not sys.stdin.isatty():
-        say("there is no terminal to ask on, so modes and MTUs stay as they are; see --yes")
+        say("there is no terminal to ask on, so the link's settings stay as they are; see --yes")
         return False
     ends = " and ".join(f"{end.interface} on {end.node.name}" for end in link.ends)
-    print(f"The test can change the mode and MTU of {ends}, and put them back.", file=sys.stderr)
+    print(f"The test can change the {SETTINGS} of {ends}, and put them back.", file=sys.stderr)
     print("That interrupts other traffic there. Allow it? [y/N] ", end="", file=sys.stderr)
     sys.stderr.flush()
     return sys.stdin.readline().strip().lower() in ("y", "yes")
@@ -118,7 +119,7 @@ def run(link: Link, options: Namespace, report: Report, file: TextIO) -> int:
         report.add_result("the test ran to its end", "failed", ending)
     if in_doubt:
         names = " and ".join(node.name for node in in_doubt)
-        report.add_result("the nodes are restored", "failed", f"check the mode and MTU on {names}")
+        report.add_result("the nodes are restored", "failed", f"check the {SETTINGS} on {names}")
     else:
         report.add_result("the nodes are restored", "passed")
     file.write(report.markdown())

@@ -15,11 +15,14 @@ from datetime import datetime
 from pathlib import Path
 from typing import Literal
 
-from .measure import Figure
+from .measure import ON_BULK, Figure
 
 FORMAT = 1
 DATA_START, DATA_END = "\n```json\n", "\n```\n"
 Outcome = Literal["passed", "failed", "skipped"]
+
+# This ends the name of a setting in which the test has switched bulk connections off.
+BULK_OFF = ", bulk off"
 
 
 @dataclass
@@ -39,6 +42,27 @@ class SavedRun:
         except (KeyError, TypeError, ValueError):
             raise ValueError(f"{path} is not a report of ipoib-acceptance") from None
         raise ValueError(f"{path} is from a later version of ipoib-acceptance")
+
+    def figure(self, setting: str, name: str) -> float | None:
+        """A run that used no bulk connections also stands for one that switched them off."""
+        if (setting, name) not in self.figures and setting.endswith(BULK_OFF):
+            setting = setting.removesuffix(BULK_OFF)
+            if self.used_bulk(setting):
+                return None
+        return self.figures.get((setting, name))
+
+    def used_bulk(self, setting: str) -> bool:
+        return any(
+            where == setting and name.startswith(ON_BULK) and value
+            for (where, name), value in self.figures.items()
+        )
+
+
+def gain(figure: Figure, before: float) -> str:
+    """Returns a ratio that is above 1 where the figure is better than the one before."""
+    if figure.unit == "%" or not figure.value or not before:
+        return "-"
+    return f"{figure.value / before if figure.unit == 'Gb/s' else before / figure.value:.2f}"
 
 
 def table(rows: Iterable[Iterable[str]]) -> str:
@@ -83,10 +107,23 @@ class Report:
         """Returns the saved figure, and a ratio that is above 1 where this run is better."""
         if self.saved is None:
             return []
-        if not (before := self.saved.figures.get((setting, figure.name))) or not figure.value:
+        if not (before := self.saved.figure(setting, figure.name)):
             return ["-", "-"]
-        gain = figure.value / before if figure.unit == "Gb/s" else before / figure.value
-        return [f"{before:.4g}", f"{gain:.2f}"]
+        return [f"{before:.4g}", gain(figure, before)]
+
+    def bulk_text(self) -> str:
+        """Sets the figures with and without bulk connections side by side, if there are both."""
+        values = {(setting, f.name): f.value for setting, f in self.figures}
+        rows = [
+            [setting, f.name, f.unit, f"{f.value:.4g}", f"{off:.4g}", gain(f, off)]
+            for setting, f in self.figures
+            if (off := values.get((setting + BULK_OFF, f.name))) is not None
+        ]
+        if not rows:
+            return ""
+        note = "Below, a gain above 1 means that bulk connections are better."
+        heading = ["Setting", "Figure", "Unit", "Bulk on", "Bulk off", "Gain"]
+        return f"\n\n{note}\n\n{table([heading, *rows])}"
 
     def figures_text(self) -> str:
         heading = ["Setting", "Figure", "Unit", "This run"]
@@ -99,7 +136,7 @@ class Report:
             [setting, f.name, f.unit, f"{f.value:.4g}", *self.comparison(setting, f)]
             for setting, f in self.figures
         ]
-        return note + table([heading, *rows])
+        return note + table([heading, *rows]) + self.bulk_text()
 
     def markdown(self) -> str:
         data = {

@@ -5,20 +5,22 @@ from __future__ import annotations
 
 import re
 from argparse import Namespace
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from . import checks, measure
+from . import bulk, checks, measure
 from .link import Link, Skip
 from .node import Failure
-from .report import Report
+from .report import BULK_OFF, Report
 
 # Any fabric has the first two of each mode. The last depends on the group or the HCA.
 MTUS = {"datagram": (1500, 2044, 4092), "connected": (2044, 9000, 65520)}
 STREAMS = (1, 8)
 KERNEL_REPORT = re.compile("WARNING:|BUG:|Call Trace:|NETDEV WATCHDOG")
 NO_CONSENT = "it can drop the link, and was not allowed"
+NO_SWITCHING = "switching bulk connections off affects other traffic, and was not allowed"
 
 
 class Suite:
@@ -48,7 +50,7 @@ class Suite:
                 with suppress(Failure), link.scope():
                     self.in_mode(mode)
         else:
-            self.traffic()
+            self.traffic(may_switch=False)
             self.report.add_result("other modes and MTUs", "skipped", NO_CONSENT)
         self.case(
             "a partition",
@@ -65,7 +67,7 @@ class Suite:
                 if self.case(f"{mode}, MTU {mtu}: ping", partial(self.try_mtu, mode, mtu))
             ]
             if passed and self.case(f"{mode}: largest MTU", partial(self.set_mtu, passed[-1])):
-                self.traffic()
+                self.traffic(may_switch=True)
 
     def enter_mode(self, mode: str) -> None:
         for end in self.link.ends:
@@ -95,26 +97,54 @@ class Suite:
         self.link.wait_for_carrier()
         checks.full_packets_pass(self.link, 4)
 
-    def traffic(self) -> None:
-        """Everything that is done in one mode, at the MTU that the link has."""
-        link, port, seconds = self.link, self.options.port, self.options.seconds
+    def traffic(self, may_switch: bool) -> None:
+        """Everything that is done in one mode, at the MTU that the link has.
+
+        The caller's scope restores the flags of bulk connections, if they may be switched.
+        """
+        link, port = self.link, self.options.port
         setting = f"{link.local.mode()}, MTU {link.local.get('mtu')}"
-
-        def case(name: str, check: Callable[..., object], *arguments: object) -> None:
-            self.case(f"{setting}: {name}", partial(check, *arguments))
-
-        def record(take: Callable[..., list[measure.Figure]], *arguments: int) -> None:
-            self.report.add_figures(setting, take(link, *arguments))
-
+        switches = may_switch and bulk.are_supported(link)
+        if switches:
+            self.case_in(setting, "switching bulk connections on", bulk.switch_on)
         for version, group in checks.GROUPS.items():
-            case(f"IPv{version} ping", checks.full_packets_pass, link, version)
-            case(f"IPv{version} multicast", checks.group_is_heard, link, group, port)
-            size = self.options.size
-            case(f"IPv{version} data is intact", checks.stream_is_intact, link, version, port, size)
-        case("broadcast", checks.group_is_heard, link, checks.BROADCAST, port)
+            self.case_in(setting, f"IPv{version} ping", checks.full_packets_pass, version)
+            self.case_in(setting, f"IPv{version} multicast", checks.group_is_heard, group, port)
+        self.case_in(setting, "broadcast", checks.group_is_heard, checks.BROADCAST, port)
+        self.tcp(setting, "bulk connections are used", bulk.were_used)
+        self.measurement(setting, "latency", measure.latency, self.options.seconds)
+
+        # Only now does TCP take the mode's own way, with its MTU and its checksums.
+        setting += BULK_OFF
+        if switches:
+            if self.case_in(setting, "switching bulk connections off", bulk.switch_off):
+                self.tcp(setting, "bulk connections are not used", bulk.were_not_used)
+        elif bulk.are_on(link):
+            self.report.add_result(f"{setting}: TCP", "skipped", NO_SWITCHING)
+
+    def tcp(self, setting: str, claim: str, verify: Callable[[Link, Counter[str]], None]) -> None:
+        """Checks and measures TCP, and then verifies a claim about the way that it took."""
+        port, size, seconds = self.options.port, self.options.size, self.options.seconds
+        before = bulk.counters(self.link.local)
+        for version in checks.GROUPS:
+            name = f"IPv{version} data is intact"
+            self.case_in(setting, name, checks.stream_is_intact, version, port, size)
         for streams in STREAMS:
-            case(f"throughput of {streams}", record, measure.throughput, streams, port, seconds)
-        case("latency", record, measure.latency, seconds)
+            name = f"throughput of {streams}"
+            self.measurement(setting, name, measure.throughput, streams, port, seconds)
+        self.case_in(setting, claim, verify, before)
+
+    def case_in(self, setting: str, name: str, check: Callable[..., object], *rest: object) -> bool:
+        """Runs a check that takes the link as its first argument."""
+        return self.case(f"{setting}: {name}", partial(check, self.link, *rest))
+
+    def measurement(
+        self, setting: str, name: str, take: Callable[..., list[measure.Figure]], *rest: int
+    ) -> None:
+        def record(link: Link) -> None:
+            self.report.add_figures(setting, take(link, *rest))
+
+        self.case_in(setting, name, record)
 
     def logs_are_clean(self) -> None:
         problems = []

@@ -36,6 +36,7 @@ def configuration(end: End) -> str:
             f"cd {end.port()} && grep -s '' ../../fw_ver ../../hca_type rate state lid sm_lid",
             f"ip -d address show dev {end.interface}",
             *(f"ethtool -{option} {end.interface}" for option in "iklgc"),
+            f"ethtool --show-priv-flags {end.interface}",
         ],
     )
 

@@ -48,6 +48,8 @@ settings()
 	for host in h1 h2; do
 		link_get "$host" mode
 		link_get "$host" mtu
+		# ib_ipoib has no private flags.
+		on "$host" ethtool --show-priv-flags ib0 2>&1 || :
 		ls "$SYSFS/$host/class/net"
 		on "$host" ss -Hltun
 	done
@@ -69,12 +71,16 @@ accept()
 # reported CHECK OUTCOME
 reported() { grep -E "^\| $1 +\| $2 " "$REPORT"; }
 
+# datagram_gains RANGE: prints how many rows of datagram mode have a gain, in that range for sed.
+datagram_gains() { sed -n "$1p" "$REPORT" | grep -cE '^\| datagram.*( [0-9.e+]+ +\|){3}$'; }
+
 run_of_ib_ipoib()
 {
 	nodes_up h{1,2}=ib_ipoib,enhanced=1
 	accept 0 --yes ib0 "$PEER"
 	# In enhanced mode on mlx5, ib_ipoib has no connections.
 	if [[ $HCA == connectx ]]; then reported 'connected mode' skipped; fi
+	reported 'datagram, MTU 2044: bulk connections are used' skipped
 	reported 'a partition' passed
 	cp "$REPORT" "$WORK/saved.md"
 }
@@ -85,19 +91,29 @@ both_drivers_pass_and_are_compared()
 
 	scoped run_of_ib_ipoib
 	nodes_up h{1,2},enhanced=1
+	on h2 ethtool --set-priv-flags ib0 bulk-connections off
+	FOUND=$(settings)
 	accept 0 --yes --compare "$WORK/saved.md" ib0 "$PEER"
 	for setting in 'datagram, MTU 2044' 'connected, MTU 65520'; do
 		for check in IPv{4,6}\ {ping,multicast,'data is intact'} broadcast latency; do
 			reported "$setting: $check" passed
 		done
+		reported "$setting: bulk connections are used" passed
+		for check in IPv{4,6}' data is intact' 'bulk connections are not used'; do
+			reported "$setting, bulk off: $check" passed
+		done
 	done
 	reported 'datagram, MTU 4092: ping' skipped
 	reported 'a partition' passed
 	grep '^The saved run is of ib_ipoib on .* to ib_ipoib on ' "$REPORT"
-	expect_eq "$(grep -cE '^\| datagram.*( [0-9.e+]+ +\|){3}$' "$REPORT")" 7 "compared figures"
+	expect_eq "$(datagram_gains '/^The saved run/,/^Below/')" 13 "figures beside saved ones"
+	expect_eq "$(datagram_gains '/^Below/,/^##/')" 6 "figures with and without bulk connections"
 	grep '^driver: ipoib_rs' "$REPORT"
 	expect_in "$(tail -n 1 "$WORK/printed")" ' passed, 0 failed, 1 skipped'
 }
+
+# The HCA's count of RC packets would not tell, because bulk connections open in either mode.
+stayed_in_datagram_mode() { expect_eq "$(counter h1 tx_connected)" 0 "packets in connected mode"; }
 
 # As the kernel's tests are run, and with no terminal to ask on.
 changes_no_mode_unasked()
@@ -108,7 +124,9 @@ changes_no_mode_unasked()
 	reported 'other modes and MTUs' skipped
 	reported 'datagram, MTU 2044: IPv4 data is intact' passed
 	reported 'datagram, MTU 2044: IPv6 multicast' skipped
-	hca_count_is h1 rc_sent 0
+	reported 'datagram, MTU 2044: bulk connections are used' passed
+	reported 'datagram, MTU 2044, bulk off: TCP' skipped
+	stayed_in_datagram_mode
 }
 
 a_no_is_obeyed_and_a_fault_is_reported()
@@ -122,9 +140,11 @@ a_no_is_obeyed_and_a_fault_is_reported()
 	expect_in "$(<"$WORK/printed")" 'Allow it? [y/N]'
 	reported 'other modes and MTUs' skipped
 	reported 'a partition' 'failed .*0x8002.*no carrier;'
-	hca_count_is h1 rc_sent 0
+	stayed_in_datagram_mode
 	is_restored
 }
+
+bulk_is_on() { [[ $(on "$1" ethtool --show-priv-flags ib0) =~ bulk-connections\ *:\ on ]]; }
 
 # stopped_by SIGNAL: in the middle of the test, when both nodes have been changed.
 stopped_by()
@@ -135,10 +155,12 @@ stopped_by()
 	set_mode connected h1 h2
 	link_put h1 mtu 30000
 	link_put h2 mtu 30000
+	on h2 ethtool --set-priv-flags ib0 bulk-connections off
 	FOUND=$(settings)
 	spawn setsid "${TEST[@]}" --output "$REPORT" --yes ib0 "$PEER"
 	test=$!
 	wait_for link_is h2 mode datagram
+	wait_for bulk_is_on h2
 	if [[ $1 == INT ]]; then
 		# Ctrl-C reaches the whole process group.
 		kill -INT -- -"$test"
