@@ -53,6 +53,15 @@ static inline void start_thread(pthread_t *thread, void *(*run)(void *), void *a
 		errx(1, "cannot start a thread");
 }
 
+static inline void pin_to(int cpu)
+{
+	cpu_set_t cpus;
+
+	CPU_ZERO(&cpus);
+	CPU_SET(cpu, &cpus);
+	must(sched_setaffinity(0, sizeof(cpus), &cpus));
+}
+
 /* Reads what count.c has counted for the first CPUs. */
 static inline void read_instructions(uint64_t *counts, int cpus)
 {

@@ -13,9 +13,11 @@ def heading: {
 	offload: "HCA with checksum and segmentation offload",
 	virtual: "HCA with virtual DMA",
 	cluster: "What clusters run, on an HCA without offloads",
-	card: "Emulated ConnectX: one TCP stream",
+	sweep: "Sizes and socket interfaces, on an HCA without offloads",
+	mlx5: "Emulated ConnectX: default settings",
+	card: "Emulated ConnectX: plain verbs, without bulk connections",
 	connectx: "Emulated ConnectX: the busiest of four CPUs"
 }[.];
 
 # The results of each HCA, as an array apiece.
-def by_hca: group_by(.hca as $hca | ["card", "plain", "offload", "virtual", "cluster", "connectx"] | index($hca))[];
+def by_hca: group_by(.hca as $hca | ["mlx5", "card", "plain", "offload", "virtual", "cluster", "sweep", "connectx"] | index($hca))[];

@@ -4,13 +4,18 @@
 # What the benchmark's guests share. scripts/bench/run sets ROWS, DRIVERS, SAMPLES and PROFILE. A guest
 # prints lines of JSON, each with some of what is known of the current row, driver and HCA.
 
+BULK=1
 # shellcheck source=selftests/lib/lib.sh
 . /srv/selftests/lib/lib.sh
+# shellcheck source=scripts/bench/loads.sh
+. /srv/scripts/bench/loads.sh
 WORK=$(mktemp -d)
 _ktap=2
 
 # The bytes of one sample of TCP.
 STREAM_BYTES=$((64 << 20))
+# RFC 2544's range for benchmarks.
+CROWD_NET=198.18.0.0
 hca='' driver='' row=''
 
 # emit MEMBERS: more about the current row.
@@ -41,6 +46,51 @@ profiled()
 
 # streams [OPTION...] SENDERS: one sample. See streams.c.
 streams() { /srv/build/bench/streams "$@" $STREAM_BYTES; }
+
+# load ARGUMENT...: one sample. See load.c.
+load() { /srv/build/bench/load "$@"; }
+
+route_h3_through_h2()
+{
+	on h2 sysctl -q net.ipv4.ip_forward=1 net.ipv4.conf.{all,ib0}.send_redirects=0
+	on h1 ip route add "${NET4}3" via "${NET4}2"
+	on h3 ip route add "${NET4}1" via "${NET4}2"
+}
+
+# add_crowd COUNT: each neighbour of h1 is another QPN on h2's port. No such QP exists, so the packets
+# end at its HCA.
+add_crowd()
+{
+	local address
+
+	address=$(link_get h2 address)
+	awk -v count="$1" -v first=$CROWD_NET -v gid="${address:12}" 'BEGIN {
+		print "route replace", first "/15 dev ib0"
+		sub(/0\.0$/, "", first)
+		for (i = 0; i < count; i++)
+			printf "neigh replace %s%d.%d dev ib0 lladdr 00:10:%02x:%02x:%s\n",
+				first, i / 256, i % 256, i / 256, i % 256, gid
+	}' | on h1 ip -batch -
+}
+
+# pin_vectors HOST CPU [CPUS]: deals the completion vectors of its card out to so many CPUs from that one.
+pin_vectors()
+{
+	local irq vector
+
+	while read -r irq vector; do
+		put "/proc/irq/$irq/smp_affinity_list" $(($2 + vector % ${3:-1}))
+	done < <(sed -En "s/^ *([0-9]+):.* mlx5_comp([0-9]+)@pci:$(hca_function "$1")$/\1 \2/p" /proc/interrupts)
+}
+
+# partition_mtu 2044|4092: for h1 and h2.
+partition_mtu()
+{
+	sm_restart "Default=0x7fff, ipoib, mtu=$(($1 == 2044 ? 4 : 5)): ALL=full;"
+	link_flap h1 h2
+	wait_for link_is h1 mtu "$1"
+	wait_for link_is h2 mtu "$1"
+}
 
 # big_tcp BYTES HOST...: the size of the largest packets of GSO and GRO.
 big_tcp()

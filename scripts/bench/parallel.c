@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /*
- * usage: parallel tcp|udp AMOUNT [rss]
+ * usage: parallel tcp|udp|senders|sender AMOUNT [rss]
  *
  * Runs eight flows between host h1, on CPUs 0 to 3, and hosts h2 to h5, which
  * have CPUs 4 to 7. With "tcp" each peer sends AMOUNT bytes to h1 and gets as
  * many. With "udp" h1 sends each peer two flows of AMOUNT 64-byte datagrams.
+ * With "senders" each peer sends h1 two streams, and with "sender" h2 sends all eight.
  * With "rss", TCP ports are chosen so that each flow arrives on its own CPU.
  * Prints the instructions that each of h1's CPUs ran meanwhile.
  */
@@ -28,24 +29,29 @@ static pthread_barrier_t start;
 static size_t amount;
 static bool tcp, rss;
 
-static bool arrives_on_its_cpu(const struct end *end)
+/* A flow that fails this is closed. */
+static bool arrives_on_its_cpu(const struct end *end, const struct end *other)
 {
 	socklen_t length = sizeof(int);
+	static int tries;
 	int cpu;
 
 	must(getsockopt(end->fd, SOL_SOCKET, SO_INCOMING_CPU, &cpu, &length));
-	return cpu == end->cpu;
+	if (cpu == end->cpu)
+		return true;
+	if (++tries > 300)
+		errx(1, "no flow arrives on CPU %d", end->cpu);
+	close(end->fd);
+	close(other->fd);
+	return false;
 }
 
 static void *run(void *argument)
 {
 	char *buffer = memset(malloc(WRITE_SIZE), 1, WRITE_SIZE);
 	struct end *end = argument;
-	cpu_set_t cpus;
 
-	CPU_ZERO(&cpus);
-	CPU_SET(end->cpu, &cpus);
-	must(sched_setaffinity(0, sizeof(cpus), &cpus));
+	pin_to(end->cpu);
 	pthread_barrier_wait(&start);
 	pthread_barrier_wait(&start);
 	for (size_t done = 0; done < amount;) {
@@ -69,11 +75,14 @@ int main(int argc, char **argv)
 {
 	uint64_t before[CPUS], after[CPUS];
 	struct end ends[2 * FLOWS];
-	int threads;
+	int threads, peers;
+	bool inward;
 
 	if (argc < 3 || !(amount = strtoul(argv[2], NULL, 0)))
-		errx(2, "usage: parallel tcp|udp AMOUNT [rss]");
-	tcp = !strcmp(argv[1], "tcp");
+		errx(2, "usage: parallel tcp|udp|senders|sender AMOUNT [rss]");
+	tcp = strcmp(argv[1], "udp");
+	inward = !strncmp(argv[1], "sender", 6);
+	peers = strcmp(argv[1], "sender") ? CPUS : 1;
 	rss = tcp && argc > 3;
 	/* Nobody reads the datagrams, so the peers' sockets drop them. */
 	threads = tcp ? 2 * FLOWS : FLOWS;
@@ -81,12 +90,12 @@ int main(int argc, char **argv)
 	for (int flow = 0; flow < FLOWS; flow++) {
 		struct end *near = &ends[flow], *far = &ends[FLOWS + flow];
 
-		*near = (struct end){ .cpu = flow % CPUS, .sends = flow < FLOWS / 2 };
+		*near = (struct end){ .cpu = flow % CPUS, .sends = !inward && flow < FLOWS / 2 };
 		*far = (struct end){ .cpu = CPUS + flow % CPUS, .sends = !near->sends };
 		do
-			connect_hosts(2 + flow % CPUS, AF_INET, tcp ? SOCK_STREAM : SOCK_DGRAM,
+			connect_hosts(2 + flow % peers, AF_INET, tcp ? SOCK_STREAM : SOCK_DGRAM,
 				      &near->fd, &far->fd);
-		while (rss && !arrives_on_its_cpu(near));
+		while (rss && !arrives_on_its_cpu(near, far));
 	}
 	pthread_barrier_init(&start, NULL, threads + 1);
 	for (int i = 0; i < threads; i++)

@@ -7,6 +7,8 @@
 def rows: {
 	"tcp-datagram": {title: "TCP stream, datagram", unit: "Mb/s", least: 1.8},
 	"tcp-connected": {title: "TCP stream, connected", unit: "Mb/s", least: 1.15},
+	"standard-datagram": {title: "No bulk, datagram", unit: "Mb/s", least: 1.8},
+	"standard-connected": {title: "No bulk, connected", unit: "Mb/s", least: 1.15},
 	"udp-datagram": {title: "64-byte UDP, datagram", unit: "Mb/s", least: 1.05},
 	"udp-connected": {title: "64-byte UDP, connected", unit: "Mb/s", least: 1.05},
 	"rr-datagram": {title: "TCP_RR, datagram", unit: "/s", least: 1.1},
@@ -22,10 +24,19 @@ def rows: {
 	"verbs-ipv6": {title: "Verbs, MTU 2044, IPv6", unit: "Mb/s", least: 2.0},
 	"verbs-connected": {title: "Verbs, connected", unit: "Mb/s", least: 1.1},
 	"verbs-big": {title: "Verbs, connected, BIG TCP", unit: "Mb/s"},
-	"hca-2044": {title: "Enhanced, MTU 2044", unit: "Mb/s"},
-	"hca-4092": {title: "Enhanced, MTU 4092", unit: "Mb/s"},
-	"best-2044": {title: "The best of each, MTU 2044", unit: "Mb/s", least: 1.0},
-	"best-4092": {title: "The best of each, MTU 4092", unit: "Mb/s", least: 1.0},
+	"busier-2044": {title: "Busier host, MTU 2044", unit: "Mb/s", least: 2.0},
+	"sender-2044": {title: "Sender, MTU 2044", unit: "Mb/s", least: 0.9},
+	"receiver-2044": {title: "Receiver, MTU 2044", unit: "Mb/s"},
+	"busier-4092": {title: "Busier host, MTU 4092", unit: "Mb/s", least: 1.6},
+	"sender-4092": {title: "Sender, MTU 4092", unit: "Mb/s", least: 0.9},
+	"receiver-4092": {title: "Receiver, MTU 4092", unit: "Mb/s"},
+	"mixed-sender": {title: "Sender to ib_ipoib", unit: "Mb/s", least: 0.98},
+	"mixed-receiver": {title: "Receiver from ib_ipoib", unit: "Mb/s", least: 0.98},
+	"nfsread-mlx5": {title: "NFS read", unit: "Mb/s", least: 1.0},
+	"nfswrite-mlx5": {title: "NFS write", unit: "Mb/s", least: 1.0},
+	"down-4000": {title: "Down with 4,000 peers", unit: "instructions", cost: true, least: 1.0},
+	"enhanced-sender": {title: "Enhanced, from one peer", unit: "Mb/s", least: 1.5},
+	"enhanced-senders": {title: "Enhanced, from four peers", unit: "Mb/s", least: 1.5},
 	"enhanced-tcp": {title: "Enhanced, TCP", unit: "Mb/s", least: 0.85},
 	"enhanced-udp": {title: "Enhanced, 64-byte UDP", unit: "Mb/s", least: 0.9},
 	"queues-tcp": {title: "Verbs, connected TCP", unit: "Mb/s", least: 2.5},
@@ -38,7 +49,18 @@ def rows: {
 	latency: {title: "Request beside a stream", unit: "µs", cost: true}
 } | to_entries[] | ("datagram", "connected") as $mode
 	| .key += "-\($mode)" | .value.title += ", \($mode)"
-	| .value.least = (if .key == "latency-connected" then 0.8 else 1.0 end)] | from_entries);
+	| .value.least = (if .key == "latency-connected" then 0.8 else 1.0 end)] | from_entries)
++ ([{
+	udp512: "UDP, 512 bytes", udp1400: "UDP, 1,400 bytes", udp4000: "UDP, 4,000 bytes",
+	udp8000: "UDP, 8,000 bytes", udp32000: "UDP, 32,000 bytes", gso: "UDP GSO", multicast: "Multicast",
+	routedudp: "Forwarded UDP", routedtcp: "Forwarded TCP", write1k: "TCP, writes of 1 KiB",
+	sendfile: "sendfile", zerocopy: "MSG_ZEROCOPY", exchange1k: "Exchanges of 1 KiB",
+	exchange4k: "Exchanges of 4 KiB", exchange16k: "Exchanges of 16 KiB", exchange128k: "Exchanges of 128 KiB",
+	connect: "A connection for each exchange"
+} | to_entries[] | ("datagram", "connected", "mlx5") as $way | .key += "-\($way)" | .value = {
+	title: (if $way == "mlx5" then .value else "\(.value), \($way)" end), unit: "instructions", cost: true,
+	least: (if .key == "exchange16k-mlx5" then 1.3 elif $way == "mlx5" then 0.98 else 1.0 end)
+}] | from_entries);
 
 # How much dearer a packet may be among 10,000 neighbours than among 10.
 def flat: 1.05;
@@ -72,22 +94,16 @@ def judge:
 	if .most and .drivers.ipoib_rs then .holds = (.drivers.ipoib_rs.median <= .most)
 	elif .least and .ratio then .holds = (.ratio.median >= .least) end;
 
-# ib_ipoib has no BIG TCP, so ours is set against its ordinary stream.
-def without_big_tcp:
-	{"tcp-datagram": "big-datagram", "tcp-connected": "big-connected", "verbs-connected": "verbs-big"}
-		as $big
-	| map(select(.row | IN($big[])) | [.hca, .row]) as $measured
-	| map(select(.driver == "ib_ipoib" and .samples) | .row = $big[.row]
+# ib_ipoib has neither BIG TCP nor a flag for bulk connections, so those rows take its ordinary stream.
+def ordinary_streams:
+	map(select(.driver == "ipoib_rs") | [.hca, .row]) as $measured
+	| map(select(.driver == "ib_ipoib" and .samples)
+		| .row = (.row | sub("^tcp"; "big", "standard"), sub("^verbs-connected"; "verbs-big")
+			| select(test("big|standard")))
 		| select([.hca, .row] | IN($measured[])));
 
-# Each driver's fastest way at the partition's MTU, if all of its ways were measured.
-def best:
-	[("2044", "4092") as $mtu | ["verbs-\($mtu)", "hca-\($mtu)", "verbs-connected"] as $ways
-		| map(select(.row | IN($ways[]))) | group_by(.driver)[] | select(length == ($ways | length))
-		| max_by(.samples | median) | .row = "best-\($mtu)"];
-
-(. + without_big_tcp + best) as $lines
-| [("card", "plain", "offload", "virtual", "cluster", "connectx") as $hca
+(. + ordinary_streams) as $lines
+| [("mlx5", "card", "plain", "offload", "virtual", "cluster", "sweep", "connectx") as $hca
 	| [rows | to_entries[] as {key: $row, value: $about}
 		| $lines | map(select(.hca == $hca and .row == $row)) | select(length > 0)
 		| {$hca, $row} + $about

@@ -10,6 +10,22 @@ setup()
 {
 	quick_stack
 	hosts_up h1 h2
+	patient_tcp h1 h2
+}
+
+# The fault is to strike while a bulk connection carries a checksummed stream.
+stream_in_bulk()
+{
+	stream h1 h2 "${NET4}2"
+	STREAM=$!
+	goes_in_bulk h1 20
+}
+
+return_to_bulk()
+{
+	forget_bulk h1
+	goes_in_bulk h1 20
+	stop "$STREAM"
 }
 
 recovers_from()
@@ -23,9 +39,11 @@ recovers_from()
 	fi
 	defer link_up h1
 	defer mend h1
+	((!BULK)) || stream_in_bulk
 	scoped strike "$1"
 	mend h1
 	healthy h1 h2
+	((!BULK)) || return_to_bulk
 	link_is h1 mode datagram || wait_for connected_both_ways h1 h2
 }
 

@@ -157,6 +157,7 @@ round()
 	streams+=($!)
 	stream h3 h1 "${NET6}1"
 	streams+=($!)
+	((!BULK)) || { forget_bulk h1 && goes_in_bulk h1 20; }
 	((RANDOM % 4)) || starve
 
 	defer mend "${HOSTS[@]}"

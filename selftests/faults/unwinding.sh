@@ -211,6 +211,22 @@ connect()
 	wait_for connected_both_ways h1 h2
 }
 
+# The same for a bulk connection, which a stream opens.
+try_bulk()
+{
+	link_flap h2
+	open_and_ping
+	failing open_bulk
+	close_again
+}
+
+open_bulk()
+{
+	stream h1 h2 "${NET4}2"
+	goes_in_bulk h1 20
+	stop $!
+}
+
 try_load()
 {
 	if [[ $KIND == verb ]]; then
@@ -246,6 +262,7 @@ for kind in verb allocation; do
 	add_case "${kind}s_of_a_sysfs_child" works_afterwards children $kind try_sysfs_child
 	# A connection that fails is destroyed. mlx5 needs memory even for that, and leaks without it.
 	on_softib add_case "${kind}s_of_connect" with_few_buffers works_afterwards sweep $kind try_connect
+	((!BULK)) || on_softib add_case "${kind}s_of_bulk" with_few_buffers works_afterwards sweep $kind try_bulk
 	add_case "${kind}s_of_load" works_afterwards loads $kind
 done
 add_case verbs_of_a_netlink_child works_afterwards children verb try_netlink_child

@@ -3,6 +3,7 @@
  * Sends one IPoIB connection request (RFC 4755) with chosen private data, as a
  * broken peer would. Offsets are those of the REQ message in chapter 12 of the
  * InfiniBand specification. The answer goes to the kernel, which ignores it.
+ * $SERVICE gives another prefix for the service ID.
  */
 #include <endian.h>
 #include <err.h>
@@ -13,7 +14,7 @@
 #include <unistd.h>
 
 #define CM_CLASS_VERSION 2
-#define IPOIB_SERVICE_PREFIX 0x1000000000000000
+#define IPOIB_SERVICE_PREFIX "0x1000000000000000"
 
 static void put(uint8_t *field, int bytes, uint64_t value)
 {
@@ -57,7 +58,7 @@ int main(int argc, char **argv)
 	};
 	req = mad->data;
 	put(req + 0, 4, id);				/* communication ID */
-	put(req + 8, 8, IPOIB_SERVICE_PREFIX | qpn);
+	put(req + 8, 8, strtoull(getenv("SERVICE") ?: IPOIB_SERVICE_PREFIX, NULL, 0) | qpn);
 	put(req + 16, 8, be64toh(port.port_guid));
 	put(req + 32, 3, 0x800000 | id);		/* an RC QP that does not exist */
 	put(req + 43, 1, 16 << 3);			/* remote CM timeout; RC */

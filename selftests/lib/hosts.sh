@@ -60,6 +60,7 @@ host_attach()
 	wait_for port_has_link "$1" "${2:-$DRIVER}"
 	ip link set "${LINKS[0]}" netns "$1" name ib0
 	[[ $DATA_PATH != channels || ${2:-$DRIVER} != ipoib_rs ]] || set_channels "$1" "$(nproc)"
+	[[ $BULK == 1 || ${2:-$DRIVER} != ipoib_rs ]] || set_bulk off "$1"
 	on "$1" ip -batch - <<-EOF
 		address add $NET4${1#h}/24 broadcast + dev ib0
 		address add $NET6${1#h}/64 dev ib0

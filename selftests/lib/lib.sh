@@ -18,6 +18,9 @@ HCA=${HCA:-softib}
 # enhanced.
 DATA_PATH=${DATA_PATH:-verbs}
 
+# With 1, hosts_up leaves bulk connections on. They would take TCP away from the paths that most tests are about.
+BULK=${BULK:-0}
+
 # 1 under "make test-full".
 FULL=${FULL:-0}
 
@@ -37,6 +40,8 @@ TRAFFIC=$HELPERS/traffic
 . "$LIB/subnet.sh"
 # shellcheck source=selftests/lib/hosts.sh
 . "$LIB/hosts.sh"
+# shellcheck source=selftests/lib/bulk.sh
+. "$LIB/bulk.sh"
 # shellcheck source=selftests/lib/groups.sh
 . "$LIB/groups.sh"
 # shellcheck source=selftests/lib/tracing.sh
