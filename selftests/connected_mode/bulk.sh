@@ -31,12 +31,12 @@ afresh()
 	"$@"
 }
 
-# carries TO ADDRESS [tcp|sendfile]: a stream from h1 moves to a bulk connection, and arrives intact.
+# carries TO ADDRESS: a stream from h1 moves to a bulk connection, and arrives intact.
 carries()
 {
 	local pid
 
-	spawn "$TRAFFIC" "${3:-tcp}" h1 "$1" "$2" 0
+	spawn "$TRAFFIC" tcp h1 "$1" "$2" 0
 	pid=$!
 	goes_in_bulk h1
 	stop "$pid"
@@ -87,6 +87,15 @@ packets_cross_whole()
 	stop "$pid"
 	expect "$(counter h2 rx_bulk) - $segments > 4 * ($(fabric_counter h2 rc_received) - $messages)" \
 		"many segments in each message"
+}
+
+# The file stays in memory, so this cannot be a stream without an end.
+sendfile_is_carried() { wait_for sends_file_in_bulk $(($(counter h1 tx_bulk) + 200)); }
+
+sends_file_in_bulk()
+{
+	"$TRAFFIC" sendfile h1 h2 "${NET4}2" $((8 << 20)) || fail "the file did not arrive intact"
+	counter_reaches h1 tx_bulk "$1"
 }
 
 little_traffic_opens_none()
@@ -174,9 +183,9 @@ flag_stops_a_sender()
 	stop "$pid"
 	expect_eq "$(counter h1 tx_bulk)" "$sent" tx_bulk
 
-	on h1 ip link add link ib0 name child type ipoib
-	defer on h1 ip link del child
-	expect_in "$(on h1 ethtool --show-priv-flags child)" "bulk-connections: off"
+	link_put h1 create_child 0x8001
+	defer link_put h1 delete_child 0x8001
+	expect_in "$(ethtool --show-priv-flags ib0.8001)" "bulk-connections: off"
 }
 
 # falls_back COMMAND...: after that fault a stream carries on in datagrams, and later returns.
@@ -274,10 +283,10 @@ unloads_under_traffic()
 add_case opens_for_ipv4 afresh opens_by_itself 4
 add_case opens_for_ipv6 afresh opens_by_itself 6
 for name in packets_cross_whole little_traffic_opens_none closes_when_idle flows_spread_over_connections \
-	flag_stops_a_sender move_costs_few_retransmissions forwarded_packets_are_sound big_tcp_is_cut_to_fit; do
+	sendfile_is_carried flag_stops_a_sender move_costs_few_retransmissions forwarded_packets_are_sound \
+	big_tcp_is_cut_to_fit; do
 	add_case $name afresh $name
 done
-add_case sendfile_is_carried afresh carries h2 "${NET4}2" sendfile
 add_case small_buffers_are_filled afresh carries h4 "${NET4}4"
 add_case between_connected_hosts afresh in_modes connected connected
 add_case from_a_connected_host afresh in_modes connected datagram

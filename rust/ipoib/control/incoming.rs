@@ -45,6 +45,12 @@ const BULK_RETRIES: RetryParams = RetryParams {
     ..RETRIES
 };
 
+/// Bulk connections bring packets that only GRO could have made otherwise, so an interface on which
+/// that is switched off or limited takes none.
+fn welcomes_bulk(pass: &Pass<'_>) -> bool {
+    pass.config.bulk && u32::from(pass.netdev.merge_limit()) >= MAX_MTU
+}
+
 /// What a request asks for.
 #[derive(Clone, Copy)]
 struct Asked {
@@ -136,7 +142,7 @@ impl Accepted {
 
 pub(super) struct Incoming {
     listener: Option<Listener>,
-    /// There while bulk connections are welcome. Without it the CM refuses them, as for any driver.
+    /// There while bulk connections are switched on. Without it the CM refuses them, as for any driver.
     bulk_listener: Option<Listener>,
     accepted: KVVec<Accepted>,
     /// Each channel's is made for its first connection, with its buffers.
@@ -277,6 +283,9 @@ impl Incoming {
             counters.bump(Counter::ConnMalformed);
             return connection.reject(Rejection::Invalid);
         };
+        if is_bulk && !welcomes_bulk(pass) {
+            return connection.reject(Rejection::NoRoom);
+        }
         let routes = pass.datapath.routes();
         routes.inspect(|it| it.heard(peer, Lid(request.lid)));
         // A peer that asks again has given up its last connection, perhaps while it could not
@@ -317,20 +326,19 @@ impl Incoming {
         self.end(pass, |_| true);
     }
 
-    /// Starts or stops listening for bulk connections. They bring packets that only GRO could have
-    /// made otherwise, so an interface on which that is switched off or limited takes none.
+    /// Starts or stops listening for bulk connections, and ends those that are no longer welcome.
     fn listen_for_bulk(&mut self, pass: &Pass<'_>) {
-        let is_welcome = pass.config.bulk
-            && self.listener.is_some()
-            && u32::from(pass.netdev.merge_limit()) >= MAX_MTU;
-        if is_welcome && self.bulk_listener.is_none() {
+        if !pass.config.bulk {
+            self.bulk_listener = None;
+        } else if self.bulk_listener.is_none() && self.listener.is_some() {
             let (device, service) = (
                 pass.datapath.pd.device(),
                 bulk::service_id(pass.datapath.qpn()),
             );
             // The next pass tries again.
             self.bulk_listener = Listener::new(device, service, BACKLOG, pass.waker.clone()).ok();
-        } else if !is_welcome && self.bulk_listener.take().is_some() {
+        }
+        if !welcomes_bulk(pass) {
             self.end(pass, |accepted| accepted.lane.is_some());
         }
     }

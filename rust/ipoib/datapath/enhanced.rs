@@ -53,7 +53,10 @@ impl EnhancedSender {
         let more = more && self.batched + 1 < MAX_BATCH.min(queue.netdev().queue_length() / 2);
         self.batched = if more { self.batched + 1 } else { 0 };
         let route = self.lookup.find(queue.reading(), &key);
-        let sent = match (running, route.and_then(|route| route.next_hop.as_ref())) {
+        let sent = match (
+            running,
+            route.and_then(|(_, route)| route.next_hop.as_ref()),
+        ) {
             (Ok(running), Some((ah, _))) => running.send(skb, ah.lend(), key.qpn.get(), more),
             _ => false,
         };

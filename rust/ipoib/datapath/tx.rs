@@ -140,12 +140,17 @@ impl Tx {
             connectable: path.is_connected_mode() && suits_connection(),
             lane: lane.map(|lane| lane as u8),
         };
-        let Some(route) = self.lookup.find(queue.reading(), &key) else {
+        let Some((routes, route)) = self.lookup.find(queue.reading(), &key) else {
             return Err(Unsent::NoWay(packet.skb, key, need));
         };
         let state = route.state();
         let passes = state.lets_pass(need) || cleared == Some(state);
         let (packets, bytes) = (packet.segments(), packet.skb.len() - WIRE_START);
+        if let (Some(lane), true) = (need.lane, bytes > need.datagram_mtu + HEADER_LEN as u32) {
+            if passes && path.bulk.get() != 0 && route.lanes.count(lane.into(), bytes) {
+                routes.report_lane(key, lane);
+            }
+        }
         let mut is_probe = false;
         let result = match (route.way(state, need).filter(|_| passes), &mut self.sender) {
             (None, _) => return Err(Unsent::NoWay(packet.skb, key, need)),
@@ -195,18 +200,11 @@ impl Tx {
             }
         };
         route.touch();
-        let is_large = bytes > need.datagram_mtu + HEADER_LEN as u32;
-        let due =
-            |&lane: &u8| is_large && path.bulk.get() != 0 && route.lanes.count(lane.into(), bytes);
-        let due_lane = need.lane.filter(due);
         if let Some(peer) = &route.counters {
             peer.count(result, packets, bytes);
             if is_probe {
-                self.lookup.routes.report(key, Report::Probed);
+                routes.report(key, Report::Probed);
             }
-        }
-        if let Some(lane) = due_lane {
-            self.lookup.routes.report_lane(key, lane);
         }
         Ok(result?)
     }

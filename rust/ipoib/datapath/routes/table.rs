@@ -288,9 +288,16 @@ impl Lookup {
     }
 
     #[inline(always)]
-    pub(crate) fn find<'a>(&'a mut self, rcu: &'a Reading, key: &Destination) -> Option<&'a Route> {
+    pub(crate) fn find<'a>(
+        &'a mut self,
+        rcu: &'a Reading,
+        key: &Destination,
+    ) -> Option<(&'a Routes, &'a Route)> {
         let bucket = self.last.of(&*self.routes, key);
-        let table = &self.routes.table;
-        table.find(rcu, bucket, |route| route.key == *key)
+        let route = self
+            .routes
+            .table
+            .find(rcu, bucket, |route| route.key == *key)?;
+        Some((&self.routes, route))
     }
 }
