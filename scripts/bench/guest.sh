@@ -138,6 +138,17 @@ slow_moderation()
 	done
 }
 
+# The card delivers far faster than this guest receives, so a ring that is smaller than TCP's window
+# overflows now and then, and the sample then counts TCP's recovery too.
+deep_rings()
+{
+	local host
+
+	for host; do
+		on "$host" ethtool -G ib0 rx 2048
+	done
+}
+
 # each_driver DRIVERS COMMAND...: runs it once for each, cleans up after it, and exits if it fails.
 each_driver()
 {

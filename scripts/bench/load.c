@@ -171,6 +171,7 @@ int main(int argc, char **argv)
 	uint64_t before[3], after[3];
 	int option, peer = 2;
 	bool reverse = false;
+	long skipped = 0;
 	pthread_t thread;
 
 	while ((option = getopt(argc, argv, "ch:r")) > 0 && option != '?') {
@@ -205,11 +206,17 @@ int main(int argc, char **argv)
 
 	read_counts(before);
 	pthread_barrier_wait(&start);
-	for (long number = 0; number < count; number++)
+	for (long number = 0; number < count; number++) {
+		/* Exchanges are counted from a state in which they would stay. */
+		if (is("exchange") && number == count / 2) {
+			read_counts(before);
+			skipped = number;
+		}
 		send_one(number);
+	}
 	pthread_join(thread, NULL);
 	read_counts(after);
 	for (int i = counted; i <= 2 * counted; i++)
-		printf("%lu%c", (after[i] - before[i]) / count, i < 2 * counted ? ' ' : '\n');
+		printf("%lu%c", (after[i] - before[i]) / (count - skipped), i < 2 * counted ? ' ' : '\n');
 	return 0;
 }

@@ -19,7 +19,7 @@ declare -A LOADS=(
 	[zerocopy]='zerocopy 131072 192'
 	[exchange1k]='exchange 1024 300'
 	[exchange4k]='exchange 4096 300'
-	[exchange16k]='exchange 16384 600'
+	[exchange16k]='exchange 16384 400'
 	[exchange128k]='exchange 131072 100'
 	[connect]='connect 1 200'
 )
