@@ -96,8 +96,9 @@ impl Netdev {
 
     /// Its index in its network namespace.
     pub fn index(&self) -> u32 {
+        let index = project!(self.as_raw(), .ifindex);
         // SAFETY: By the invariant the device is live. The core writes this word whole.
-        unsafe { project!(self.as_raw(), .ifindex).read_volatile() as u32 }
+        unsafe { index.read_volatile() as u32 }
     }
 
     /// Its name now.

@@ -87,10 +87,11 @@ impl Mailbox {
         let event = unsafe { &*event };
         let end = |how| mailbox.ended.populate(how);
         match event.event {
-            // SAFETY: A reply has 196 bytes of private data.
-            sys::IB_CM_REP_RECEIVED => mailbox
-                .reply
-                .populate(unsafe { *event.private_data.cast() }),
+            sys::IB_CM_REP_RECEIVED => {
+                // SAFETY: A reply has 196 bytes of private data.
+                let data = unsafe { *event.private_data.cast() };
+                mailbox.reply.populate(data)
+            }
             sys::IB_CM_REQ_ERROR | sys::IB_CM_REP_ERROR => end(Ending::Unanswered),
             sys::IB_CM_REJ_RECEIVED => end(Ending::Rejected),
             sys::IB_CM_DREQ_RECEIVED | sys::IB_CM_TIMEWAIT_EXIT => end(Ending::Disconnected),

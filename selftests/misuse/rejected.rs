@@ -83,8 +83,8 @@ fn keeping_a_completion_across_polls(poller: &mut Poller) {
 }
 
 fn using_a_completion_twice(ring: &mut SendRing<Skb>, completion: Completion<'_>) {
-    ring.complete(completion, |_, _, _| {});
-    ring.complete(completion, |_, _, _| {}); // E0382
+    ring.complete(completion, |_, _| {});
+    ring.complete(completion, |_, _| {}); // E0382
 }
 
 fn posting_a_buffer_that_is_being_read(ring: &mut RecvRing<Pool>, completion: Completion<'_>) {
