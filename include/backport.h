@@ -181,6 +181,10 @@ static inline void netdev_unlock_full_to_ops(struct net_device *dev)
 #define net_dim(dim, sample) net_dim(dim, *(sample))
 #endif
 
+#ifdef LACKS_dma_dev_need_sync
+static inline bool dma_dev_need_sync(const struct device *dev) { return true; }
+#endif
+
 #ifdef LACKS_hrtimer_setup
 static inline void hrtimer_setup(struct hrtimer *timer, enum hrtimer_restart (*function)(struct hrtimer *),
 				 clockid_t clock, enum hrtimer_mode mode)

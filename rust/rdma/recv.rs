@@ -314,10 +314,16 @@ impl<P: Pool> RecvRing<P> {
             place: usize::from(index).wrapping_mul(self.layout.pages),
             left: (len - head).min(self.room),
         };
-        self.sync(contents, sys::ib_dma_sync_single_for_cpu);
+        let device = self.buffers.pool.target().as_raw();
+        // SAFETY: The pool holds the device.
+        let needs_sync = !device.is_null() && unsafe { sys::dma_dev_need_sync(device) };
+        if needs_sync {
+            self.sync(contents, sys::ib_dma_sync_single_for_cpu);
+        }
         Some(Received {
             ring: self,
             contents,
+            needs_sync,
         })
     }
 
@@ -339,7 +345,7 @@ impl<P: Pool> RecvRing<P> {
         })
     }
 
-    #[inline]
+    #[inline(never)]
     fn sync(&self, contents: Contents, sync: Sync) {
         // SAFETY: Each range is within a mapping of one buffer, which the HCA does not have.
         let sync = |address, len| unsafe { sync(self.device, address, len, sys::DMA_FROM_DEVICE) };
@@ -387,6 +393,7 @@ struct Contents {
 pub struct Received<'a, P: Pool + 'static> {
     ring: &'a mut RecvRing<P>,
     contents: Contents,
+    needs_sync: bool,
 }
 
 impl<P: Pool> Received<'_, P> {
@@ -458,8 +465,10 @@ impl<P: Pool> Received<'_, P> {
 impl<P: Pool> Drop for Received<'_, P> {
     #[inline(always)]
     fn drop(&mut self) {
-        let ring = &mut *self.ring;
-        ring.sync(self.contents, sys::ib_dma_sync_single_for_device);
-        ring.retire(self.contents.index);
+        if self.needs_sync {
+            self.ring
+                .sync(self.contents, sys::ib_dma_sync_single_for_device);
+        }
+        self.ring.retire(self.contents.index);
     }
 }

@@ -44,10 +44,8 @@ impl EnhancedSender {
     #[inline(never)]
     fn send_held(&mut self, path: &Shared, queue: &Queue, more: bool) {
         let running = queue.provider();
-        let Some((skb, key)) = self
-            .held
-            .take_if(|_| !matches!(running, Err(Idle::Stopped)))
-        else {
+        let is_stopped = matches!(running, Err(Idle::Stopped));
+        let Some((skb, key)) = self.held.take_if(|_| !is_stopped) else {
             return;
         };
         let more = more && self.batched + 1 < MAX_BATCH.min(queue.netdev().queue_length() / 2);

@@ -171,9 +171,8 @@ impl Packet {
     #[inline]
     pub(super) fn size(&self) -> u32 {
         let whole = self.skb.len();
-        let longest = self
-            .gso
-            .map_or(whole, |gso| whole.min(gso.start() + u32::from(gso.size)));
+        let segment = |gso: Gso| whole.min(gso.start() + u32::from(gso.size));
+        let longest = self.gso.map_or(whole, segment);
         longest.saturating_sub(LINK_HEADER_LEN as u32)
     }
 
@@ -196,11 +195,8 @@ impl Packet {
         let announces = |(header, payload)| {
             frame::announced_sender(LinkHeader::parse(header).protocol, payload)
         };
-        self.skb
-            .head()
-            .split_first_chunk()
-            .and_then(announces)
-            .is_some()
+        let parts = self.skb.head().split_first_chunk();
+        parts.and_then(announces).is_some()
     }
 
     /// How many work requests it becomes. `hca` is given for a datagram.

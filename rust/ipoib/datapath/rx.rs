@@ -5,9 +5,7 @@
 mod batch;
 mod merge;
 
-pub(crate) use batch::LocalAddress;
-
-pub(super) use batch::DatagramReceiver;
+pub(crate) use batch::{DatagramReceiver, LocalAddress};
 
 use super::{
     shared::{Fault, Shared},

@@ -144,11 +144,8 @@ impl Tx {
         let result = match (route.way(state, need).filter(|_| passes), &mut self.sender) {
             (None, _) => return Err(Unsent::NoWay(packet.skb, key, need)),
             (Some(Way::Connection(id)), _) => {
-                if let Some(other) = self
-                    .unposted
-                    .replace(id.channel)
-                    .filter(|&it| it != id.channel)
-                {
+                let last = self.unposted.replace(id.channel);
+                if let Some(other) = last.filter(|&it| it != id.channel) {
                     path.connections(other.into()).lock().flush(&path.control);
                 }
                 let mut connections = queue.reading().lock(path.connections(id.channel.into()));
