@@ -163,11 +163,8 @@ impl Tx {
                 return Err(Unsent::NeedsCopy(packet.skb));
             }
             (Some(Way::Connection(id, is_bulk)), _) => {
-                if let Some(other) = self
-                    .unposted
-                    .replace(id.channel)
-                    .filter(|&it| it != id.channel)
-                {
+                let last = self.unposted.replace(id.channel);
+                if let Some(other) = last.filter(|&it| it != id.channel) {
                     path.connections(other.into()).lock().flush(&path.control);
                 }
                 let mut connections = queue.reading().lock(path.connections(id.channel.into()));
