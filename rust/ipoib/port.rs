@@ -19,9 +19,9 @@ use rdma::{
 
 /// The pages of a datagram's buffer. Where the machine's are larger, these are parts of them.
 const DATAGRAM_PAGE: usize = 4 << 10;
-/// The pages of a connection's buffer. The allocator does not count this order as costly, and a
-/// 9000-byte packet fills over half of one, so it is not copied.
-const LARGE_PAGE: usize = 16 << 10;
+/// The pages of a connection's buffer. Larger ones would cost a stream less, but a socket is charged
+/// for all of a page, and so would hold fewer middling packets than with `ib_ipoib`.
+const LARGE_PAGE: usize = 8 << 10;
 
 /// The most channels of an interface. The stack keeps a qdisc for each queue, even one not in use.
 pub(crate) const MAX_CHANNELS: usize = 16;

@@ -96,7 +96,7 @@ impl Running<'_> {
         let send = unsafe { (*self.provider.rdma_netdev()).send };
         // SAFETY: By the invariant of `AhRef` the handle is live, and its device is fixed.
         let is_ours = unsafe { (*ah.as_raw()).device } == self.provider.saved.offer.port().0;
-        let Some(send) = send.filter(|_| is_ours && skb.prepare_for(self.queue)) else {
+        let (Some(send), true) = (send, is_ours && skb.prepare_for(self.queue)) else {
             return false;
         };
         self.queue.set_more(more);

@@ -113,7 +113,7 @@ impl Skb {
 
     /// Readies it for the provider of `queue`, less the link address that it starts with. Fails if its
     /// head is shorter, and then changes nothing.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn prepare_for(&mut self, queue: &Queue) -> bool {
         // SAFETY: A queue's device is live, and the length is fixed at its allocation.
         let skip = u32::from(unsafe { (*queue.device()).addr_len });

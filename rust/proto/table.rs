@@ -34,7 +34,7 @@ pub struct LastBucket(Option<(Destination, usize)>);
 
 impl LastBucket {
     /// The same as [`bucket`]. The hasher must be the same each time.
-    #[inline]
+    #[inline(always)]
     pub fn of(&mut self, hasher: &impl KeyedHash, key: &Destination) -> usize {
         match &self.0 {
             Some((last, bucket)) if last == key => *bucket,

@@ -12,7 +12,7 @@ mod buffers;
 mod chain;
 mod order;
 
-pub use buffers::{Plan, PREFIX};
+pub use buffers::{Plan, LARGE_COPY, PREFIX};
 
 use crate::{
     ah::{Ah, Handles},
@@ -20,7 +20,7 @@ use crate::{
     cq::{Completion, RingId, Status},
     qp::Qp,
 };
-use buffers::{Buffers, Sge, Slot};
+use buffers::{Buffers, Sge, Slot, LARGE_COPIES};
 use chain::{Address, Chain};
 use core::{mem::ManuallyDrop, ops::Range, ptr::null_mut};
 use kernel::{prelude::*, sync::Arc};
@@ -93,6 +93,10 @@ pub struct SendRing<S: Source + 'static> {
     awaited: u64,
     /// `queued` as of the last inspection.
     inspected: u64,
+    /// The HCA is done with each large copy's cell once it has completed this many requests.
+    large_ends: [u64; LARGE_COPIES],
+    /// Counts the large copies, whose cells are used in turn.
+    large_copies: usize,
     newest: usize,
     oldest: usize,
     broken: bool,
@@ -123,6 +127,7 @@ impl<S: Source> SendRing<S> {
             sges: kext::filled(count * row, Sge::default)?,
             row,
             prefixes: Arena::new(device, count, sys::DMA_TO_DEVICE)?,
+            large_copies: Arena::new(device, LARGE_COPIES, sys::DMA_TO_DEVICE)?,
             handles: handles.map(|all| all.enlist(&qp.pd)).transpose()?,
             device: device.clone(),
         };
@@ -141,6 +146,8 @@ impl<S: Source> SendRing<S> {
             completed: 0,
             awaited: 0,
             inspected: 0,
+            large_ends: [0; LARGE_COPIES],
+            large_copies: 0,
             newest: 0,
             oldest: 0,
             broken: false,
@@ -192,11 +199,19 @@ impl<S: Source> SendRing<S> {
         self.awaited.saturating_sub(self.completed) as u32
     }
 
-    /// Whether [`Self::send_copy`] is worth its price: the last few copies keep their places and
-    /// their address handles until more is sent. They take under a quarter of a busy ring.
+    /// Whether [`Self::send_copy`] can take `len` bytes and is worth its price: the last few copies keep
+    /// their places and their address handles until more is sent. They take under a quarter of a busy ring.
     #[inline]
-    pub fn is_busy(&self) -> bool {
-        self.queued.wrapping_sub(self.inspected) >= BUSY && u64::from(self.depth) >= 4 * UNSIGNALLED
+    pub fn suits_copy(&self, len: usize) -> bool {
+        (len <= PREFIX || (len <= LARGE_COPY && self.free_large_cell().is_some()))
+            && self.queued.wrapping_sub(self.inspected) >= BUSY
+            && u64::from(self.depth) >= 4 * UNSIGNALLED
+    }
+
+    #[inline]
+    fn free_large_cell(&self) -> Option<usize> {
+        let index = self.large_copies % LARGE_COPIES;
+        (self.large_ends[index] <= self.completed).then_some(index)
     }
 
     /// How many requests are not done.
@@ -251,25 +266,41 @@ impl<S: Source> SendRing<S> {
         Ok(())
     }
 
-    /// Queues as one request the bytes that `write` leaves and counts, or passes on its error.
+    /// Queues as one request the `len` bytes that `write` fills in, or passes on its error.
     #[inline(always)]
     pub fn send_copy(
         &mut self,
         to: Option<Recipient<'_>>,
-        write: impl FnOnce(&mut [u8; PREFIX]) -> Result<usize>,
+        len: usize,
+        write: impl FnOnce(&mut [u8]) -> Result,
     ) -> Result {
         if !self.chain.has_room(1) {
             self.flush();
         }
         let (to, end) = self.admit(to, 1)?;
-        let (cell, address) = self.next_cell().ok_or(EIO)?;
-        // SAFETY: The ring has room, so the HCA is done with the cell.
-        let len = write(unsafe { &mut *cell })?;
+        let (cell, address, large): (*mut [u8], _, _) = if len <= PREFIX {
+            let (cell, address) = self.next_cell().ok_or(EIO)?;
+            (cell, address, None)
+        } else {
+            let index = self.free_large_cell().ok_or(ENOBUFS)?;
+            let (cell, address) = self.buffers.large_copies.cell(index).ok_or(EIO)?;
+            (cell, address, Some(index))
+        };
+        // SAFETY: The HCA is done with a prefix if the ring has room, and with a large cell that is free.
+        write(unsafe { &mut *cell }.get_mut(..len).ok_or(EMSGSIZE)?)?;
         let (first, id) = (self.chain.sges_used, self.id.request(self.queued as u16));
-        self.add_prefix(address, len).ok_or(EIO)?;
+        // SAFETY: The cell has been found to hold `len` bytes.
+        unsafe { self.add_cell(address, len) }.ok_or(EIO)?;
         self.chain.add_request(id, to, first).ok_or(EIO)?;
         self.queued = end;
-        if end.wrapping_sub(self.awaited) >= UNSIGNALLED {
+        let mut signalled = end.wrapping_sub(self.awaited) >= UNSIGNALLED;
+        if let Some(index) = large {
+            self.large_ends[index] = end;
+            self.large_copies = index + 1;
+            // One half of the cells comes back while the other is filled.
+            signalled |= self.large_copies % (LARGE_COPIES / 2) == 0;
+        }
+        if signalled {
             self.awaited = end;
         }
         Ok(())
@@ -297,13 +328,17 @@ impl<S: Source> SendRing<S> {
         self.buffers.prefixes.cell(self.queued as usize & self.mask)
     }
 
-    /// Hands the HCA `len` bytes of the cell at `address`.
+    /// Hands the HCA the start of a cell.
+    ///
+    /// # Safety
+    ///
+    /// `address` is that of one of the ring's cells, which has at least `len` bytes.
     #[inline(always)]
-    fn add_prefix(&mut self, address: u64, len: usize) -> Option<()> {
+    unsafe fn add_cell(&mut self, address: u64, len: usize) -> Option<()> {
         if len == 0 {
             return Some(());
         }
-        let (device, len) = (self.buffers.device.as_raw(), len.min(PREFIX));
+        let device = self.buffers.device.as_raw();
         // SAFETY: By the invariant of `Arena` the cell is mapped, and `len` is within it.
         unsafe { sys::ib_dma_sync_single_for_device(device, address, len, sys::DMA_TO_DEVICE) };
         self.chain.add_sge(address, len as u32)
@@ -323,7 +358,8 @@ impl<S: Source> SendRing<S> {
         let message = self.buffers.slots.get(index)?.message.as_ref()?;
         let part = part(message, number, cell);
         let first = self.chain.sges_used;
-        self.add_prefix(cell_address, part.prefix)?;
+        // SAFETY: The cell has room for a prefix.
+        unsafe { self.add_cell(cell_address, part.prefix.min(PREFIX)) }?;
 
         let (buffers, chain) = (&**self.buffers, &mut self.chain);
         let slot = buffers.slots.get(index)?;

@@ -198,6 +198,8 @@ int main(int argc, char **argv)
 	open_sockets(reverse ? peer : 1, reverse ? 1 : peer);
 	if (is("multicast"))
 		wait_for_group();
+	/* On one CPU, whether a woken end preempts the other would decide the result by chance. */
+	must(sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){}));
 	sem_init(&credit, 0, 2);
 	pthread_barrier_init(&start, NULL, 2);
 	start_thread(&thread, receiver, NULL);

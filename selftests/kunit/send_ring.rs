@@ -5,12 +5,12 @@
 use crate::loopback::{Loopback, LAYOUT};
 use kernel::prelude::*;
 use net::skb::Skb;
-use rdma::send::{Offload, Part, Plan, Recipient, SendRing, PREFIX};
+use rdma::send::{Offload, Part, Plan, Recipient, SendRing, LARGE_COPY};
 
 fn send_copy(port: &Loopback, ring: &mut SendRing<Skb>, byte: u8) -> Result {
-    ring.send_copy(Some(port.recipient()), |cell: &mut [u8; PREFIX]| {
-        cell[..8].fill(byte);
-        Ok(8)
+    ring.send_copy(Some(port.recipient()), 8, |cell| {
+        cell.fill(byte);
+        Ok(())
     })
 }
 
@@ -101,6 +101,24 @@ mod tests {
     }
 
     #[test]
+    fn a_large_copy_keeps_its_cell_until_it_completes() -> Result {
+        let mut port = Loopback::new()?;
+        let mut ring = port.send_ring(128)?;
+        let copy = |port: &Loopback, ring: &mut SendRing<Skb>, len| {
+            let queued = ring.send_copy(Some(port.recipient()), len, |_| Ok(()));
+            ring.flush();
+            queued
+        };
+        check!(copy(&port, &mut ring, LARGE_COPY + 1) == Err(EMSGSIZE));
+        for _ in 0..16 {
+            copy(&port, &mut ring, LARGE_COPY)?;
+        }
+        check!(copy(&port, &mut ring, LARGE_COPY) == Err(ENOBUFS));
+        check!(port.complete(&mut ring)?.is_empty() && ring.room() == 128 - 8);
+        copy(&port, &mut ring, LARGE_COPY)
+    }
+
+    #[test]
     fn every_request_is_signalled_where_the_order_is_free() -> Result {
         let mut port = Loopback::new()?;
         let mut ring = port.send_ring(8)?;
@@ -153,8 +171,8 @@ mod tests {
             ah: &foreign,
             ..port.recipient()
         };
-        check!(ring.send_copy(Some(to), |_| Ok(8)) == Err(EXDEV));
-        check!(ring.send_copy(None, |_| Ok(8)) == Err(EDESTADDRREQ));
+        check!(ring.send_copy(Some(to), 8, |_| Ok(())) == Err(EXDEV));
+        check!(ring.send_copy(None, 8, |_| Ok(())) == Err(EDESTADDRREQ));
         check!(ring.room() == 8);
         Ok(())
     }

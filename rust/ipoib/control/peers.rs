@@ -241,6 +241,12 @@ impl Peers {
         for (&key, peer) in self.busy.iter_mut() {
             peer.disconnect(pass, key);
         }
+        // Freeing thousands would hold up `down`, and with it RTNL. None has anything of the HCA's.
+        pass.datapath
+            .pd
+            .device()
+            .background()
+            .drop_later(self.quiet);
     }
 
     /// A peer that is about to get work, and so is no longer set aside.

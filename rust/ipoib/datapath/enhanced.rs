@@ -20,12 +20,24 @@ use rdma::ah::Ah;
 /// only once half of `txqueuelen` has been sent, so a longer batch could wait for itself.
 const MAX_BATCH: u32 = 8;
 
+/// How many datagrams the provider has been given since one that came without `more`.
+struct Batch(u32);
+
+impl Batch {
+    /// Counts a datagram, and returns whether the provider may wait for another.
+    #[inline(always)]
+    fn continues(&mut self, queue: &Queue, more: bool) -> bool {
+        let more = more && self.0 + 1 < MAX_BATCH.min(queue.netdev().queue_length() / 2);
+        self.0 = if more { self.0 + 1 } else { 0 };
+        more
+    }
+}
+
 pub(super) struct EnhancedSender {
     held: Option<(Skb, Destination)>,
     /// Finds its address handle again.
     lookup: Lookup,
-    /// How many datagrams the provider has been given since one that came without `more`.
-    batched: u32,
+    batch: Batch,
     /// Packets wait for the queue to run, and the control plane has been told.
     pub(super) is_waiting: bool,
 }
@@ -35,7 +47,7 @@ impl EnhancedSender {
         Self {
             held: None,
             lookup,
-            batched: 0,
+            batch: Batch(0),
             is_waiting: false,
         }
     }
@@ -48,14 +60,17 @@ impl EnhancedSender {
         let Some((skb, key)) = self.held.take_if(|_| !is_stopped) else {
             return;
         };
-        let more = more && self.batched + 1 < MAX_BATCH.min(queue.netdev().queue_length() / 2);
-        self.batched = if more { self.batched + 1 } else { 0 };
         let route = self.lookup.find(queue.reading(), &key);
         let sent = match (
             running,
             route.and_then(|(_, route)| route.next_hop.as_ref()),
         ) {
-            (Ok(running), Some((ah, _))) => running.send(skb, ah.lend(), key.qpn.get(), more),
+            (Ok(running), Some((ah, _))) => running.send(
+                skb,
+                ah.lend(),
+                key.qpn.get(),
+                self.batch.continues(queue, more),
+            ),
             _ => false,
         };
         if !sent {
@@ -73,7 +88,22 @@ impl EnhancedSender {
         (route, ah): (&Route, &Ah),
         more: bool,
     ) -> Result<Option<Skb>, Counter> {
-        if self.held.is_some() {
+        let stamp = |skb: &mut Skb| {
+            if !path.port.limits.netdev_timestamps {
+                skb.timestamp(queue.netdev());
+            }
+        };
+        if let Some((held, key)) = &mut self.held {
+            // Within a run for one destination, the new datagram has found the handle for both.
+            if let (true, Ok(running)) = (more && *key == route.key, queue.provider()) {
+                stamp(&mut skb);
+                let (older, more) = (
+                    core::mem::replace(held, skb),
+                    self.batch.continues(queue, true),
+                );
+                let sent = running.send(older, ah.lend(), key.qpn.get(), more);
+                return sent.then_some(None).ok_or(Counter::TxFailed);
+            }
             // If this one fills the queue, the new one ends the batch when the queue runs again.
             self.send_held(path, queue, true);
         }
@@ -82,14 +112,12 @@ impl EnhancedSender {
             Err(Idle::Gone) => return Err(Counter::TxLinkDown),
             _ => return Ok(Some(skb)),
         };
-        if !path.port.limits.netdev_timestamps {
-            skb.timestamp(queue.netdev());
-        }
+        stamp(&mut skb);
         if more {
             self.held = Some((skb, route.key));
             return Ok(None);
         }
-        self.batched = 0;
+        self.batch = Batch(0);
         let sent = running.send(skb, ah.lend(), route.key.qpn.get(), false);
         sent.then_some(None).ok_or(Counter::TxFailed)
     }

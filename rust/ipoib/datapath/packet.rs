@@ -219,7 +219,7 @@ impl Packet {
     /// Whether to [`Self::copy`] it, which saves a mapping and nearly always a completion.
     #[inline]
     pub(super) fn suits_copy(&self, ring: &SendRing<Skb>) -> bool {
-        self.skb.len() <= WIRE_START + PREFIX as u32 && self.gso.is_none() && ring.is_busy()
+        self.gso.is_none() && ring.suits_copy(self.skb.len().wrapping_sub(WIRE_START) as usize)
     }
 
     /// Queues a copy on a ring that has room, and counts the packet as sent.
@@ -234,8 +234,14 @@ impl Packet {
         self.skb.timestamp(queue.netdev());
         ring.send_copy(
             to,
+            self.skb.len().wrapping_sub(WIRE_START) as usize,
             #[inline(always)]
-            |cell: &mut [u8; PREFIX]| self.skb.copy_finished(WIRE_START, cell).ok_or(EINVAL),
+            |cell: &mut [u8]| {
+                self.skb
+                    .copy_finished(WIRE_START, cell)
+                    .map(drop)
+                    .ok_or(EINVAL)
+            },
         )
         .map_err(|error| match error == EINVAL {
             true => Counter::TxMalformed,

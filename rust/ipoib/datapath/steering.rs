@@ -58,6 +58,9 @@ impl Steering {
     /// The queue of a packet, unless any will do.
     #[inline]
     pub(crate) fn select_queue(&self, path: &Shared, skb: &Skb) -> Option<usize> {
+        if path.backend == Backend::Enhanced && !path.is_connected_mode() {
+            return None;
+        }
         let (header, payload) = skb.head().split_first_chunk()?;
         let header = LinkHeader::parse(header);
         if path.is_connected_mode() && header.suits_connection() {

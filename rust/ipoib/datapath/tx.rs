@@ -9,7 +9,7 @@
 use super::{
     enhanced::EnhancedSender,
     packet::{Packet, WIRE_START},
-    routes::{Lookup, Need, Report, RouteState, Routes, Verdict, Way},
+    routes::{ConnectionId, Lookup, Need, Report, RouteState, Routes, Verdict, Way},
     shared::Shared,
     ud::UdSender,
 };
@@ -41,6 +41,55 @@ pub(super) enum Sender {
     Enhanced(EnhancedSender),
 }
 
+/// What sends one queue's packets on connections, which belong to channels rather than to queues.
+#[derive(Default)]
+struct ConnectionSender {
+    /// The channel on whose connection it has left requests that are not posted yet.
+    unposted: Option<u8>,
+}
+
+impl ConnectionSender {
+    /// Sends a packet on a connection, or returns it unless its route still `is_current`.
+    #[inline(always)]
+    fn send(
+        &mut self,
+        path: &Shared,
+        queue: &Queue,
+        id: ConnectionId,
+        packet: Packet,
+        more: bool,
+        is_current: impl FnOnce() -> bool,
+    ) -> Result<Option<Skb>, Counter> {
+        if self.unposted != Some(id.channel) {
+            self.flush(path);
+        }
+        let mut connections = queue.reading().lock(path.connections(id.channel.into()));
+        // A route changes before its connection goes, so this shows that the tag is its own.
+        if !is_current() {
+            return Ok(Some(packet.skb));
+        }
+        let traffic = path.counters.channel(id.channel.into());
+        let result = connections.send(id.tag, packet, queue, traffic);
+        self.unposted = more.then_some(id.channel);
+        if !more {
+            connections.flush(&path.control);
+        }
+        result.map(|()| None)
+    }
+
+    #[inline(always)]
+    fn flush(&mut self, path: &Shared) {
+        if let Some(channel) = self.unposted.take() {
+            Self::post(path, channel);
+        }
+    }
+
+    #[inline(never)]
+    fn post(path: &Shared, channel: u8) {
+        path.connections(channel.into()).lock().flush(&path.control);
+    }
+}
+
 /// Why a packet has not been sent.
 enum Unsent {
     Dropped(Counter),
@@ -63,8 +112,7 @@ pub(crate) struct Tx {
     /// `None` while there is no broadcast group.
     pub(super) broadcast: Option<BroadcastParams>,
     pub(super) sender: Sender,
-    /// The channel on whose connection this queue has left requests that are not posted yet.
-    unposted: Option<u8>,
+    connections: ConnectionSender,
     lookup: Lookup,
     /// Packets that go before any new one, as soon as there is room.
     pub(super) ready: List,
@@ -75,7 +123,7 @@ impl Tx {
         let this = Self {
             broadcast: None,
             sender,
-            unposted: None,
+            connections: ConnectionSender::default(),
             lookup: Lookup::new(routes),
             ready: List::default(),
         };
@@ -94,8 +142,10 @@ impl Tx {
     /// Sends, parks or drops a packet. With `more`, another follows at once unless the queue stops.
     #[inline(always)]
     pub(crate) fn transmit(&mut self, path: &Shared, queue: &Queue, skb: Skb, more: bool) {
+        let is_plain = skb.segmentation().is_none() && !path.is_connected_mode();
         let result = match self.ready.is_empty() {
-            true => self.send(path, queue, skb, more, None),
+            true if is_plain => self.send::<true>(path, queue, skb, more, None),
+            true => self.send_any(path, queue, skb, more, None),
             false => Err(Unsent::NoRoom(skb)),
         };
         match result {
@@ -112,8 +162,11 @@ impl Tx {
 
     /// Checks a packet, since a packet socket can send anything, and sends it if it has a way. It may
     /// pass its route's gate if the route has the state that was `cleared`.
+    ///
+    /// `PLAIN` promises a packet that needs no segmenting, in datagram mode. The compiler then leaves
+    /// out what such a packet never meets.
     #[inline(always)]
-    fn send(
+    fn send<const PLAIN: bool>(
         &mut self,
         path: &Shared,
         queue: &Queue,
@@ -125,7 +178,11 @@ impl Tx {
         skb.gather(LINK_HEADER_LEN as u32);
         let header = LinkHeader::parse(skb.head().first_chunk().ok_or(Counter::TxMalformed)?);
         header.protocol.carriage().ok_or(Counter::TxUnknownType)?;
-        let packet = Packet::new(skb)?;
+        let packet = if PLAIN {
+            Packet { skb, gso: None }
+        } else {
+            Packet::new(skb)?
+        };
         let mut key = header.to.destination;
         if key.gid.is_multicast() {
             key = Destination::group(key.gid.in_partition(broadcast.pkey));
@@ -137,7 +194,7 @@ impl Tx {
         let need = Need {
             size: packet.size(),
             datagram_mtu: broadcast.mtu,
-            connectable: path.is_connected_mode() && suits_connection(),
+            connectable: !PLAIN && path.is_connected_mode() && suits_connection(),
             lane: lane.map(|lane| lane as u8),
         };
         let Some((routes, route)) = self.lookup.find(queue.reading(), &key) else {
@@ -163,21 +220,16 @@ impl Tx {
                 return Err(Unsent::NeedsCopy(packet.skb));
             }
             (Some(Way::Connection(id, is_bulk)), _) => {
-                let last = self.unposted.replace(id.channel);
-                if let Some(other) = last.filter(|&it| it != id.channel) {
-                    path.connections(other.into()).lock().flush(&path.control);
+                let is_current = || {
+                    route.state() == state && (!is_bulk || route.bulk_connection(need) == Some(id))
+                };
+                match self
+                    .connections
+                    .send(path, queue, id, packet, more, is_current)
+                {
+                    Ok(Some(skb)) => return Err(Unsent::NoWay(skb, key, need)),
+                    result => result.map(drop),
                 }
-                let mut connections = queue.reading().lock(path.connections(id.channel.into()));
-                // A route changes before its connection goes, so this shows that the tag is its own.
-                if route.state() != state || (is_bulk && route.bulk_connection(need) != Some(id)) {
-                    return Err(Unsent::NoWay(packet.skb, key, need));
-                }
-                let traffic = path.counters.channel(id.channel.into());
-                let result = connections.send(id.tag, packet, queue, traffic);
-                if self.unposted.take_if(|_| !more).is_some() {
-                    connections.flush(&path.control);
-                }
-                result
             }
             (Some(Way::Datagram(ah)), sender) => {
                 let (qpn, qkey) = (key.qpn.get(), broadcast.qkey);
@@ -206,13 +258,25 @@ impl Tx {
         Ok(result?)
     }
 
+    #[inline(never)]
+    fn send_any(
+        &mut self,
+        path: &Shared,
+        queue: &Queue,
+        skb: Skb,
+        more: bool,
+        cleared: Option<RouteState>,
+    ) -> Result<(), Unsent> {
+        self.send::<false>(path, queue, skb, more, cleared)
+    }
+
     /// Sends the ready packets for which there is room. One that has no way goes to the table's lock,
     /// and comes back if it can go after all.
     #[cold]
     fn send_ready(&mut self, path: &Shared, queue: &Queue) {
         let mut cleared = None;
         while let Some(skb) = self.ready.pop() {
-            let (skb, key, need) = match self.send(path, queue, skb, true, cleared.take()) {
+            let (skb, key, need) = match self.send_any(path, queue, skb, true, cleared.take()) {
                 Ok(()) => continue,
                 Err(Unsent::NoRoom(skb)) => return self.ready.push_front(skb),
                 Err(Unsent::NoWay(skb, key, need)) => (skb, key, need),
@@ -254,9 +318,7 @@ impl Tx {
     /// Posts all that has been held back for the sake of a batch.
     #[inline(always)]
     fn flush(&mut self, path: &Shared, queue: &Queue) {
-        if let Some(channel) = self.unposted.take() {
-            path.connections(channel.into()).lock().flush(&path.control);
-        }
+        self.connections.flush(path);
         let waiting = !self.ready.is_empty();
         match &mut self.sender {
             Sender::Verbs(ud) => ud.flush(path, queue, waiting),

@@ -8,6 +8,10 @@ use kext::dma::Source;
 
 /// The room for the bytes that a request has before those of its message.
 pub const PREFIX: usize = 256;
+/// The longest message that can be copied, which is a datagram at the usual MTU.
+pub const LARGE_COPY: usize = 2048;
+/// A ring has room for so many copies that are longer than a prefix.
+pub(super) const LARGE_COPIES: usize = 16;
 
 /// What the ring knows of a message besides its bytes.
 #[derive(Clone, Copy, Default)]
@@ -50,6 +54,7 @@ pub(super) struct Buffers<S> {
     pub(super) sges: KVVec<Sge>,
     pub(super) row: usize,
     pub(super) prefixes: Arena<PREFIX>,
+    pub(super) large_copies: Arena<LARGE_COPY>,
     /// For datagrams.
     pub(super) handles: Option<Borrower>,
     pub(super) device: Device,

@@ -38,7 +38,6 @@ pub(crate) enum Successor {
 /// Accounts for a route that has left the table, and returns how many packets that drops.
 fn retire((route, slow, totals): (&Route, &mut SlowPath, &mut Totals)) -> u32 {
     route.set_state(RouteState::new(Gate::All, None));
-    Lanes::new().take_from(&route.lanes);
     totals.population.remove(&route.key);
     totals.parking.release(&mut slow.parked).len() + take(&mut slow.released).len()
 }
@@ -136,7 +135,11 @@ impl Routes {
     /// Returns how many packets that drops.
     pub(crate) fn remove(&self, key: &Destination, if_unused: bool) -> Option<u32> {
         let goes = |route: &Route| route.key == *key && !(if_unused && route.used.get() != 0);
-        self.table.lock().remove(self.bucket(key), goes).map(retire)
+        let mut table = self.table.lock();
+        let removed = table.remove(self.bucket(key), goes)?;
+        // Its connections are closed without it, and their tags may then be given to others.
+        Lanes::new().take_from(&removed.0.lanes);
+        Some(retire(removed))
     }
 
     /// Returns whether a route has had a packet since the last call.

@@ -31,6 +31,7 @@ use proto::{
     bulk::{Form, Unsummed},
     frame::{self, EtherType, Grh, GRH_LEN, HEADER_LEN, LINK_HEADER_LEN},
     link::Endpoint,
+    segment::Headers,
 };
 use rdma::{
     cq::{Completion, Status},
@@ -374,11 +375,13 @@ impl<'a, 'b> Batch<'a, 'b> {
         self.merger.flush(self.poll);
         let start = message.peek().get(skip..).unwrap_or_default();
         self.merger.singles.add(protocol, start);
+        // GRO would pull these from the page one by one, at several times the cost.
+        let headers = Headers::parse(protocol, start).map_or(0, Headers::size);
         let skb = match len {
             0 => Err(Counter::RxRunt),
             _ if len > mtu => Err(Counter::RxOversize),
             _ => self
-                .build(message, header, skip, 0)
+                .build(message, header, skip, headers)
                 .map_err(|_| Counter::RxNoMemory),
         };
         let skb = match skb {
@@ -424,9 +427,13 @@ impl<'a, 'b> Batch<'a, 'b> {
             return Ok(skb);
         }
         let mut start = start as u32;
-        // A socket is charged for whole pages, so a large one must be at least half full.
+        // A socket is charged for whole pages, so a large one must be three eighths full.
         let large = message.page_size() > CopyPool::PAGE_SIZE;
-        let least = if large { message.page_size() / 2 } else { 1 };
+        let least = if large {
+            message.page_size() / 8 * 3
+        } else {
+            1
+        };
         while message.left() >= least {
             let Some((page, end)) = message.take_page() else {
                 break;
