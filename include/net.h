@@ -20,8 +20,6 @@
 #include <net/page_pool/helpers.h>
 #include <net/rtnetlink.h>
 
-static const netdev_features_t SYS_NETIF_F_CSUM_MASK = NETIF_F_CSUM_MASK;
-static const netdev_features_t SYS_NETIF_F_GSO_MASK = NETIF_F_GSO_MASK;
 static const netdev_features_t SYS_NETIF_F_GSO_UDP_L4 = NETIF_F_GSO_UDP_L4;
 static const netdev_features_t SYS_NETIF_F_HIGHDMA = NETIF_F_HIGHDMA;
 static const netdev_features_t SYS_NETIF_F_IP_CSUM = NETIF_F_IP_CSUM;

@@ -11,6 +11,7 @@
 //! datagram queue pair. In enhanced mode the HCA's driver has the transmit queues and the datagrams.
 
 mod backend;
+mod connected;
 mod enhanced;
 mod lag;
 mod lids;
@@ -50,7 +51,6 @@ use kernel::{
 use kext::sync::{CacheAligned, SpinLockBh, Waker};
 use net::{
     napi::{Finished, Poll},
-    skb::Skb,
     tx::Locks,
 };
 use qps::DatagramQps;
@@ -112,11 +112,6 @@ impl DataPath {
     /// The table of routes, while the queues run.
     pub(crate) fn routes(&self) -> Option<Arc<Routes>> {
         self.routes.lock().clone()
-    }
-
-    /// Whether to take a packet that needs segmenting.
-    pub(crate) fn can_segment(&self, skb: &Skb) -> bool {
-        self.backend.can_segment(&self.port, skb)
     }
 
     /// The NAPI poll of one channel.

@@ -75,10 +75,6 @@ impl Driver for Interface {
         }
     }
 
-    fn can_segment(&self, skb: &Skb) -> bool {
-        self.datapath.can_segment(skb)
-    }
-
     #[inline]
     fn select_queue(&self, skb: &Skb) -> Option<usize> {
         self.datapath.steering.select_queue(&self.datapath, skb)

@@ -25,6 +25,8 @@ impl_flags!(
         TxChecksum = sys::SYS_NETIF_F_IP_CSUM | sys::SYS_NETIF_F_IPV6_CSUM,
         /// Verifying checksums.
         RxChecksum = sys::SYS_NETIF_F_RXCSUM,
+        /// Segmenting UDP alone.
+        UdpSegmentation = sys::SYS_NETIF_F_GSO_UDP_L4,
         /// Segmenting TCP and UDP, over IPv4 and IPv6.
         Segmentation = sys::SYS_NETIF_F_TSO | sys::SYS_NETIF_F_TSO6 | sys::SYS_NETIF_F_GSO_UDP_L4,
     }

@@ -45,7 +45,6 @@ impl<T: Driver> Ops<T> {
         ndo_stop: Some(Self::stop),
         ndo_select_queue: optional!(T::HAS_SELECT_QUEUE, Self::select_queue),
         ndo_start_xmit: Some(Self::start_xmit),
-        ndo_features_check: optional!(T::HAS_CAN_SEGMENT, Self::features_check),
         ndo_tx_timeout: Some(Self::tx_timeout),
         #[cfg(not(lacks = "set_rx_mode_async"))]
         ndo_set_rx_mode_async: optional!(T::HAS_MULTICAST_CHANGED, Self::set_rx_mode_async),
@@ -148,24 +147,6 @@ impl<T: Driver> Ops<T> {
         let more = queue.read_more();
         private.driver.transmit(tx, &queue, skb, more);
         sys::NETDEV_TX_OK
-    }
-
-    /// # Safety
-    ///
-    /// `dev` is a device of `T` that is about to be given `skb`.
-    unsafe extern "C" fn features_check(
-        skb: *mut sys::sk_buff,
-        dev: *mut sys::net_device,
-        features: sys::netdev_features_t,
-    ) -> sys::netdev_features_t {
-        // SAFETY: The core transmits only on a device that is up, so its data is in place.
-        let driver = &unsafe { Private::<T>::of(dev) }.driver;
-        // SAFETY: The core lends the packet, and it is not dropped here.
-        let skb = ManuallyDrop::new(unsafe { Skb::from_raw(skb) });
-        if skb.segmentation().is_none() || driver.can_segment(&skb) {
-            return features;
-        }
-        features & !(sys::SYS_NETIF_F_GSO_MASK | sys::SYS_NETIF_F_CSUM_MASK)
     }
 
     /// # Safety

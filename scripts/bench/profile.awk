@@ -22,7 +22,7 @@ function part_of(name, module)
 }
 
 END {
-	for (i = 1; i <= NR && count[i] >= total / 4000; i++)
+	for (i = 1; i <= NR && count[i] >= total / 1000; i++)
 		printf "%9.2f%%  %s\n", 100 * count[i] / total, name[i]
 	printf "%.2f million instructions:", total / 1e6
 	for (i = 1; i <= split("driver checksums stack fabric mlx5", order); i++)

@@ -288,7 +288,7 @@ mlx5_offloads_are_used()
 	for feature in rx-checksumming tx-checksum-ipv6 tx-tcp6-segmentation receive-hashing; do
 		expect_in "$features" "$feature: on"
 	done
-	expect_in "$features" "tx-udp-segmentation: off"
+	expect_in "$features" "tx-udp-segmentation: on"
 	rises h1 tso_sends transfers 6 h1 h3 4
 	no_checksum_errors h3
 }

@@ -2,9 +2,9 @@
 
 //! Who sends an interface's datagrams, and all that follows from that.
 
-use super::packet::{Gso, MAX_SEGMENTS};
+use super::packet::MAX_SEGMENTS;
 use crate::port::Port;
-use net::{skb::Skb, Feature, Features, Netdev};
+use net::{Feature, Features, Netdev};
 
 /// The most channels for connections in enhanced mode, where `ethtool -L` belongs to the HCA's
 /// driver. Each that has an incoming connection takes a shared receive queue's worth of memory.
@@ -28,7 +28,7 @@ impl Backend {
     }
 
     /// The offloads that an interface has of its own. In enhanced mode any packet may go to the HCA's
-    /// driver, so it has only those of that driver.
+    /// driver, so it has only those of that driver, and UDP segmentation, which we do on the way.
     pub(crate) fn features(self, port: &Port) -> Features {
         let (mut features, depth) = (Features::default(), port.default_rings().tx);
         if port.send_queue_size(depth).sges > 1 && depth >= MAX_SEGMENTS.into() {
@@ -37,7 +37,7 @@ impl Backend {
         match self {
             Self::Verbs if port.limits.checksum => features | Feature::RxChecksum,
             Self::Verbs => features,
-            Self::Enhanced => features & Feature::ScatterGather,
+            Self::Enhanced => features & (Feature::ScatterGather | Feature::UdpSegmentation),
         }
     }
 
@@ -63,15 +63,5 @@ impl Backend {
             Self::Verbs => channels,
             Self::Enhanced => netdev.max_queues().0,
         }
-    }
-
-    /// Whether a packet can be cut up without the stack's help. On a connection we may have to do it.
-    pub(super) fn can_segment(self, port: &Port, skb: &Skb) -> bool {
-        Gso::of(skb).is_some_and(|gso| {
-            // Any packet whose segments fit datagrams may reach the HCA's driver as it is.
-            let overwhelms_provider =
-                self == Self::Enhanced && gso.is_big && u32::from(gso.size) < port.receive_mtu;
-            !overwhelms_provider && gso.sges(skb) <= port.send_queue_size(0).sges as usize
-        })
     }
 }

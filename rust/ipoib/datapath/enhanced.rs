@@ -8,11 +8,16 @@
 //! That costs instructions, and saves doorbells, which an instruction count cannot see.
 
 use super::{
+    packet::WIRE_START,
     routes::{Lookup, Route},
     shared::{Fault, Shared},
 };
 use crate::counters::Counter;
-use net::{enhanced::Idle, skb::Skb, tx::Queue};
+use net::{
+    enhanced::Idle,
+    skb::{List, Skb},
+    tx::Queue,
+};
 use proto::address::Destination;
 use rdma::ah::Ah;
 
@@ -30,6 +35,14 @@ impl Batch {
         let more = more && self.0 + 1 < MAX_BATCH.min(queue.netdev().queue_length() / 2);
         self.0 = if more { self.0 + 1 } else { 0 };
         more
+    }
+}
+
+/// Takes the software timestamp, unless the provider will.
+#[inline(always)]
+fn stamp(path: &Shared, queue: &Queue, skb: &mut Skb) {
+    if !path.port.limits.netdev_timestamps {
+        skb.timestamp(queue.netdev());
     }
 }
 
@@ -88,15 +101,10 @@ impl EnhancedSender {
         (route, ah): (&Route, &Ah),
         more: bool,
     ) -> Result<Option<Skb>, Counter> {
-        let stamp = |skb: &mut Skb| {
-            if !path.port.limits.netdev_timestamps {
-                skb.timestamp(queue.netdev());
-            }
-        };
         if let Some((held, key)) = &mut self.held {
             // Within a run for one destination, the new datagram has found the handle for both.
             if let (true, Ok(running)) = (more && *key == route.key, queue.provider()) {
-                stamp(&mut skb);
+                stamp(path, queue, &mut skb);
                 let (older, more) = (
                     core::mem::replace(held, skb),
                     self.batch.continues(queue, true),
@@ -112,7 +120,7 @@ impl EnhancedSender {
             Err(Idle::Gone) => return Err(Counter::TxLinkDown),
             _ => return Ok(Some(skb)),
         };
-        stamp(&mut skb);
+        stamp(path, queue, &mut skb);
         if more {
             self.held = Some((skb, route.key));
             return Ok(None);
@@ -120,6 +128,32 @@ impl EnhancedSender {
         self.batch = Batch(0);
         let sent = running.send(skb, ah.lend(), route.key.qpn.get(), false);
         sent.then_some(None).ok_or(Counter::TxFailed)
+    }
+
+    /// Sends segments until the provider stops the queue, and returns how many and their bytes. The next
+    /// one's way is known, so none is held back.
+    #[inline(never)]
+    pub(super) fn send_segments(
+        &mut self,
+        path: &Shared,
+        queue: &Queue,
+        segments: &mut List,
+        (route, ah): (&Route, &Ah),
+    ) -> (u32, u32) {
+        self.send_held(path, queue, true);
+        let (mut packets, mut bytes) = (0, 0);
+        while let (Ok(running), true) = (queue.provider(), self.held.is_none()) {
+            let Some(mut skb) = segments.pop() else {
+                break;
+            };
+            stamp(path, queue, &mut skb);
+            (packets, bytes) = (packets + 1, bytes + skb.len() - WIRE_START);
+            let more = self.batch.continues(queue, !segments.is_empty());
+            if !running.send(skb, ah.lend(), route.key.qpn.get(), more) {
+                path.counters.bump(Counter::TxFailed);
+            }
+        }
+        (packets, bytes)
     }
 
     /// Ends a batch. `waiting` says that other packets wait for the queue to run.

@@ -112,7 +112,7 @@ impl Handle<'_> {
 
     fn set_broadcast_params(self, params: Option<BroadcastParams>) {
         for queue in 0..self.queue_count() {
-            self.tx(queue, |tx| tx.broadcast = params);
+            self.tx(queue, |tx| tx.set_broadcast(params));
         }
     }
 

@@ -2,7 +2,10 @@
 
 //! Turning a packet into work requests: checksums, and segments without a socket buffer each.
 
-use crate::counters::{Counter, Traffic};
+use crate::{
+    counters::{Counter, Traffic},
+    port::Port,
+};
 use core::{num::NonZeroU8, ops::Range};
 use kernel::prelude::*;
 use kext::dma::Source;
@@ -34,11 +37,11 @@ pub(super) struct Gso {
     pub(super) size: u16,
     count: NonZeroU8,
     /// It is too long for an IP header to say so, as only BIG TCP makes them.
-    pub(super) is_big: bool,
+    is_big: bool,
 }
 
 /// The packet's headers, if its unfinished checksum is the one that they describe.
-#[inline]
+#[inline(always)]
 pub(super) fn headers_to_finish(skb: &Skb) -> Option<Headers> {
     let (start, field) = skb.unfinished_checksum()?;
     let (link, packet) = skb.head().split_first_chunk()?;
@@ -55,7 +58,7 @@ pub(super) fn copy_to<'a>(prefix: &'a mut [u8], bytes: &[u8]) -> Option<&'a mut 
 }
 
 impl Gso {
-    pub(super) fn of(skb: &Skb) -> Option<Self> {
+    fn of(skb: &Skb) -> Option<Self> {
         let (how, headers) = (skb.segmentation()?, headers_to_finish(skb)?);
         let start = (LINK_HEADER_LEN + headers.size()) as u32;
         let count = skb.len().checked_sub(start)?.div_ceil(how.size.into());
@@ -79,12 +82,12 @@ impl Gso {
     }
 
     /// The most SGEs that one of its requests can have.
-    pub(super) fn sges(self, skb: &Skb) -> usize {
+    fn sges(self, skb: &Skb) -> usize {
         1 + usize::from(skb.head().len() > self.start() as usize) + skb.fragments().len()
     }
 
     /// HCAs segment only TCP over IPv4 of up to 64 KiB, and only datagrams.
-    pub(super) fn suits(&self, hca: &Limits) -> bool {
+    fn suits(&self, hca: &Limits) -> bool {
         hca.checksum
             && hca.segmentation
             && self.headers.is_ipv4()
@@ -151,13 +154,16 @@ pub(super) struct Packet {
 }
 
 impl Packet {
+    /// Returns a packet whose segments only the stack can make.
     #[inline]
-    pub(super) fn new(skb: Skb) -> Result<Self, Counter> {
-        let gso = match skb.segmentation() {
-            Some(_) => Some(Gso::of(&skb).ok_or(Counter::TxMalformed)?),
-            None => None,
-        };
-        Ok(Self { skb, gso })
+    pub(super) fn new(skb: Skb) -> Result<Self, Skb> {
+        match skb.segmentation().map(|_| Gso::of(&skb)) {
+            Some(None) => Err(skb),
+            gso => Ok(Self {
+                skb,
+                gso: gso.flatten(),
+            }),
+        }
     }
 
     /// Has the stack cut up TCP whose checksum is unfinished, so that each segment fits `mtu`.
@@ -183,12 +189,26 @@ impl Packet {
         self.skb.wants_hardware_timestamp() && self.size() <= mtu
     }
 
-    /// Whether we would sum pages that may still change, which the stack must copy first. `hca` is
-    /// given for a datagram, since an HCA that segments it sums what it reads.
+    /// Whether it has too many pieces for a request on one of our rings, so that the stack must cut it up.
     #[inline]
-    pub(super) fn needs_copy(&self, hca: Option<&Limits>) -> bool {
+    pub(super) fn is_too_scattered(&self, port: &Port) -> bool {
+        let most = port.send_queue_size(0).sges as usize;
+        self.gso.is_some_and(|gso| gso.sges(&self.skb) > most)
+    }
+
+    /// Whether the stack must cut it up for that reason, or because we would sum pages that may still
+    /// change. `hca` is given for a datagram, since an HCA that segments it sums what it reads.
+    #[inline]
+    pub(super) fn needs_stack(&self, port: &Port, hca: Option<&Limits>) -> bool {
         let is_ours = |gso: Gso| !hca.is_some_and(|hca| gso.suits(hca));
-        self.gso.is_some_and(is_ours) && self.skb.is_volatile()
+        self.is_too_scattered(port) || (self.gso.is_some_and(is_ours) && self.skb.is_volatile())
+    }
+
+    /// Whether it needs segmenting of a kind that the HCA's driver cannot do.
+    #[inline]
+    pub(super) fn overwhelms_provider(&self) -> bool {
+        self.gso
+            .is_some_and(|gso| gso.is_big || gso.headers.is_udp())
     }
 
     /// How many packets it makes on the wire.

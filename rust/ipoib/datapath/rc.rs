@@ -159,7 +159,7 @@ impl TxConnection {
                 Ok(packet) if self.can_take(&packet, *credit) => self.queue(packet, credit, dev),
                 Ok(packet) if self.will_drain() => return self.backlog.push_front(packet.skb),
                 Ok(_) => Err(Counter::TxBacklogFull),
-                Err(cause) => Err(cause),
+                Err(_) => Err(Counter::TxMalformed),
             };
             self.backlog_bytes -= len;
             if let Err(cause) = result {

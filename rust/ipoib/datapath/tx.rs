@@ -7,9 +7,10 @@
 //! peer costs no other lock and no allocation.
 
 use super::{
+    connected::ConnectionSender,
     enhanced::EnhancedSender,
     packet::{Packet, WIRE_START},
-    routes::{ConnectionId, Lookup, Need, Report, RouteState, Routes, Verdict, Way},
+    routes::{Lookup, Need, Report, RouteState, Routes, Verdict, Way},
     shared::Shared,
     ud::UdSender,
 };
@@ -19,11 +20,12 @@ use kext::dma::Source;
 use net::{
     skb::{List, Skb},
     tx::Queue,
+    Feature,
 };
 use proto::{
     address::{Destination, PKey},
     bulk,
-    frame::{LinkHeader, HEADER_LEN, LINK_HEADER_LEN},
+    frame::{self, EtherType, LinkHeader, HEADER_LEN, LINK_HEADER_LEN},
 };
 use rdma::send::Recipient;
 
@@ -41,53 +43,23 @@ pub(super) enum Sender {
     Enhanced(EnhancedSender),
 }
 
-/// What sends one queue's packets on connections, which belong to channels rather than to queues.
-#[derive(Default)]
-struct ConnectionSender {
-    /// The channel on whose connection it has left requests that are not posted yet.
-    unposted: Option<u8>,
+/// The last datagram that went to the HCA's driver, and what its header came to.
+struct Last {
+    header: (u128, u64),
+    protocol: EtherType,
+    key: Destination,
+    /// The length of a packet that fills a datagram.
+    longest: u32,
 }
 
-impl ConnectionSender {
-    /// Sends a packet on a connection, or returns it unless its route still `is_current`.
-    #[inline(always)]
-    fn send(
-        &mut self,
-        path: &Shared,
-        queue: &Queue,
-        id: ConnectionId,
-        packet: Packet,
-        more: bool,
-        is_current: impl FnOnce() -> bool,
-    ) -> Result<Option<Skb>, Counter> {
-        if self.unposted != Some(id.channel) {
-            self.flush(path);
-        }
-        let mut connections = queue.reading().lock(path.connections(id.channel.into()));
-        // A route changes before its connection goes, so this shows that the tag is its own.
-        if !is_current() {
-            return Ok(Some(packet.skb));
-        }
-        let traffic = path.counters.channel(id.channel.into());
-        let result = connections.send(id.tag, packet, queue, traffic);
-        self.unposted = more.then_some(id.channel);
-        if !more {
-            connections.flush(&path.control);
-        }
-        result.map(|()| None)
-    }
-
-    #[inline(always)]
-    fn flush(&mut self, path: &Shared) {
-        if let Some(channel) = self.unposted.take() {
-            Self::post(path, channel);
-        }
-    }
-
-    #[inline(never)]
-    fn post(path: &Shared, channel: u8) {
-        path.connections(channel.into()).lock().flush(&path.control);
-    }
+/// A link header as numbers, which are compared without a call.
+#[inline(always)]
+fn words(header: &[u8; LINK_HEADER_LEN]) -> (u128, u64) {
+    let [start @ .., a, b, c, d, e, f, g, h] = *header;
+    (
+        u128::from_ne_bytes(start),
+        u64::from_ne_bytes([a, b, c, d, e, f, g, h]),
+    )
 }
 
 /// Why a packet has not been sent.
@@ -96,7 +68,7 @@ enum Unsent {
     /// There is no room for another datagram yet.
     NoRoom(Skb),
     /// The stack must cut it up.
-    NeedsCopy(Skb),
+    NeedsStack(Skb),
     /// It has no way, or may not pass its route's gate.
     NoWay(Skb, Destination, Need),
 }
@@ -110,7 +82,8 @@ impl From<Counter> for Unsent {
 #[repr(align(64))]
 pub(crate) struct Tx {
     /// `None` while there is no broadcast group.
-    pub(super) broadcast: Option<BroadcastParams>,
+    broadcast: Option<BroadcastParams>,
+    last: Option<Last>,
     pub(super) sender: Sender,
     connections: ConnectionSender,
     lookup: Lookup,
@@ -122,12 +95,17 @@ impl Tx {
     pub(super) fn new(routes: &Arc<Routes>, sender: Sender) -> Result<KBox<Self>> {
         let this = Self {
             broadcast: None,
+            last: None,
             sender,
             connections: ConnectionSender::default(),
             lookup: Lookup::new(routes),
             ready: List::default(),
         };
         Ok(KBox::new(this, GFP_KERNEL)?)
+    }
+
+    pub(super) fn set_broadcast(&mut self, params: Option<BroadcastParams>) {
+        (self.broadcast, self.last) = (params, None);
     }
 
     /// Its own ring, unless the HCA's driver sends for it.
@@ -142,17 +120,18 @@ impl Tx {
     /// Sends, parks or drops a packet. With `more`, another follows at once unless the queue stops.
     #[inline(always)]
     pub(crate) fn transmit(&mut self, path: &Shared, queue: &Queue, skb: Skb, more: bool) {
-        let is_plain = skb.segmentation().is_none() && !path.is_connected_mode();
         let result = match self.ready.is_empty() {
-            true if is_plain => self.send::<true>(path, queue, skb, more, None),
-            true => self.send_any(path, queue, skb, more, None),
+            true => match self.repeat(path, queue, skb, more) {
+                Ok(result) => result,
+                Err(skb) => self.send(path, queue, skb, more, None),
+            },
             false => Err(Unsent::NoRoom(skb)),
         };
         match result {
             Ok(()) if more && self.ud().is_none_or(|ud| ud.ring.room() > 0) => return,
             Ok(()) => {}
             Err(Unsent::Dropped(cause)) => path.counters.bump(cause),
-            Err(Unsent::NoRoom(skb) | Unsent::NeedsCopy(skb) | Unsent::NoWay(skb, ..)) => {
+            Err(Unsent::NoRoom(skb) | Unsent::NeedsStack(skb) | Unsent::NoWay(skb, ..)) => {
                 self.ready.push(skb);
                 self.send_ready(path, queue);
             }
@@ -162,11 +141,8 @@ impl Tx {
 
     /// Checks a packet, since a packet socket can send anything, and sends it if it has a way. It may
     /// pass its route's gate if the route has the state that was `cleared`.
-    ///
-    /// `PLAIN` promises a packet that needs no segmenting, in datagram mode. The compiler then leaves
-    /// out what such a packet never meets.
     #[inline(always)]
-    fn send<const PLAIN: bool>(
+    fn send(
         &mut self,
         path: &Shared,
         queue: &Queue,
@@ -178,11 +154,7 @@ impl Tx {
         skb.gather(LINK_HEADER_LEN as u32);
         let header = LinkHeader::parse(skb.head().first_chunk().ok_or(Counter::TxMalformed)?);
         header.protocol.carriage().ok_or(Counter::TxUnknownType)?;
-        let packet = if PLAIN {
-            Packet { skb, gso: None }
-        } else {
-            Packet::new(skb)?
-        };
+        let packet = Packet::new(skb).map_err(Unsent::NeedsStack)?;
         let mut key = header.to.destination;
         if key.gid.is_multicast() {
             key = Destination::group(key.gid.in_partition(broadcast.pkey));
@@ -194,7 +166,7 @@ impl Tx {
         let need = Need {
             size: packet.size(),
             datagram_mtu: broadcast.mtu,
-            connectable: !PLAIN && path.is_connected_mode() && suits_connection(),
+            connectable: path.is_connected_mode() && suits_connection(),
             lane: lane.map(|lane| lane as u8),
         };
         let Some((routes, route)) = self.lookup.find(queue.reading(), &key) else {
@@ -202,7 +174,7 @@ impl Tx {
         };
         let state = route.state();
         let passes = state.lets_pass(need) || cleared == Some(state);
-        let (packets, bytes) = (packet.segments(), packet.skb.len() - WIRE_START);
+        let (mut packets, mut bytes) = (packet.segments(), packet.skb.len() - WIRE_START);
         if let (Some(lane), true) = (need.lane, bytes > need.datagram_mtu + HEADER_LEN as u32) {
             if passes && path.bulk.get() != 0 && route.lanes.count(lane.into(), bytes) {
                 routes.report_lane(key, lane);
@@ -211,13 +183,29 @@ impl Tx {
         let mut is_probe = false;
         let result = match (route.way(state, need).filter(|_| passes), &mut self.sender) {
             (None, _) => return Err(Unsent::NoWay(packet.skb, key, need)),
-            (Some(Way::Connection(_, false)), _) if packet.needs_copy(None) => {
-                return Err(Unsent::NeedsCopy(packet.skb));
+            (Some(Way::Connection(_, true)), _) if packet.is_too_scattered(&path.port) => {
+                return Err(Unsent::NeedsStack(packet.skb));
+            }
+            (Some(Way::Connection(_, false)), _) if packet.needs_stack(&path.port, None) => {
+                return Err(Unsent::NeedsStack(packet.skb));
             }
             (Some(Way::Datagram(_)), Sender::Verbs(_))
-                if packet.needs_copy(Some(&path.port.limits)) =>
+                if packet.needs_stack(&path.port, Some(&path.port.limits)) =>
             {
-                return Err(Unsent::NeedsCopy(packet.skb));
+                return Err(Unsent::NeedsStack(packet.skb));
+            }
+            (Some(Way::Datagram(ah)), Sender::Enhanced(provider))
+                if packet.overwhelms_provider() =>
+            {
+                let segments = packet
+                    .skb
+                    .segment(queue, Feature::ScatterGather | Feature::TxChecksum);
+                let mut segments = segments.map_err(|_| Counter::TxMapFailed)?;
+                (packets, bytes) = provider.send_segments(path, queue, &mut segments, (route, ah));
+                path.counters
+                    .add(Counter::TxFallback, packets * u32::from(need.connectable));
+                self.ready.prepend(segments);
+                Ok(())
             }
             (Some(Way::Connection(id, is_bulk)), _) => {
                 let is_current = || {
@@ -237,6 +225,12 @@ impl Tx {
                     Sender::Verbs(ud) => ud.send(path, queue, packet, Recipient { ah, qpn, qkey }),
                     Sender::Enhanced(provider) => {
                         is_probe = header.protocol.can_announce() && packet.announces_us();
+                        self.last = packet.skb.head().first_chunk().map(|bytes| Last {
+                            header: words(bytes),
+                            protocol: header.protocol,
+                            key,
+                            longest: broadcast.mtu + LINK_HEADER_LEN as u32,
+                        });
                         provider.send(path, queue, packet.skb, (route, ah), more)
                     }
                 };
@@ -248,26 +242,53 @@ impl Tx {
                 unsent.map(drop)
             }
         };
-        route.touch();
-        if let Some(peer) = &route.counters {
-            peer.count(result, packets, bytes);
-            if is_probe {
-                routes.report(key, Report::Probed);
-            }
+        route.count(result, packets, bytes);
+        if is_probe && route.counters.is_some() {
+            routes.report(key, Report::Probed);
         }
         Ok(result?)
     }
 
-    #[inline(never)]
-    fn send_any(
+    /// In enhanced mode, sends a datagram as the last one went if nothing that [`Self::send`] looks at
+    /// has changed, and otherwise returns it. The driver has no other work there to win its cost back with.
+    #[inline(always)]
+    fn repeat(
         &mut self,
         path: &Shared,
         queue: &Queue,
         skb: Skb,
         more: bool,
-        cleared: Option<RouteState>,
-    ) -> Result<(), Unsent> {
-        self.send::<false>(path, queue, skb, more, cleared)
+    ) -> Result<Result<(), Unsent>, Skb> {
+        let (Some(last), Sender::Enhanced(provider)) = (&self.last, &mut self.sender) else {
+            return Err(skb);
+        };
+        let Some((header, payload)) = skb.head().split_first_chunk() else {
+            return Err(skb);
+        };
+        let is_alike = skb.segmentation().is_none()
+            && skb.len() <= last.longest
+            && words(header) == last.header
+            && !path.is_connected_mode()
+            && frame::announced_sender(last.protocol, payload).is_none();
+        if !is_alike {
+            return Err(skb);
+        }
+        let found = self.lookup.find(queue.reading(), &last.key);
+        let Some((_, route)) = found.filter(|(_, route)| route.state().lets_datagrams_pass())
+        else {
+            return Err(skb);
+        };
+        let lane = bulk::lane_of(last.protocol, payload).and_then(|it| route.lanes.connection(it));
+        let (Some((ah, _)), None) = (&route.next_hop, lane) else {
+            return Err(skb);
+        };
+        let bytes = skb.len().wrapping_sub(WIRE_START);
+        let result = match provider.send(path, queue, skb, (route, ah), more) {
+            Ok(Some(skb)) => return Ok(Err(Unsent::NoRoom(skb))),
+            result => result.map(drop),
+        };
+        route.count(result, 1, bytes);
+        Ok(result.map_err(Unsent::Dropped))
     }
 
     /// Sends the ready packets for which there is room. One that has no way goes to the table's lock,
@@ -276,12 +297,12 @@ impl Tx {
     fn send_ready(&mut self, path: &Shared, queue: &Queue) {
         let mut cleared = None;
         while let Some(skb) = self.ready.pop() {
-            let (skb, key, need) = match self.send_any(path, queue, skb, true, cleared.take()) {
+            let (skb, key, need) = match self.send(path, queue, skb, true, cleared.take()) {
                 Ok(()) => continue,
                 Err(Unsent::NoRoom(skb)) => return self.ready.push_front(skb),
                 Err(Unsent::NoWay(skb, key, need)) => (skb, key, need),
-                Err(Unsent::NeedsCopy(skb)) => {
-                    match skb.segment(queue) {
+                Err(Unsent::NeedsStack(skb)) => {
+                    match skb.segment(queue, Feature::ScatterGather.into()) {
                         Ok(segments) => self.ready.prepend(segments),
                         Err(_) => path.counters.bump(Counter::TxMapFailed),
                     }

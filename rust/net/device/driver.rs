@@ -80,11 +80,6 @@ pub trait Driver: Send + Sync + Sized + 'static {
         build_error!(VTABLE_DEFAULT_ERROR)
     }
 
-    /// Whether to take a packet that still needs segmenting. If not, the stack segments it.
-    fn can_segment(&self, _skb: &Skb) -> bool {
-        build_error!(VTABLE_DEFAULT_ERROR)
-    }
-
     /// Chooses a packet's queue, or leaves that to the stack. Only asked if there are several.
     fn select_queue(&self, _skb: &Skb) -> Option<usize> {
         None

@@ -3,7 +3,10 @@
 //! What can be done with a packet that is too large to send.
 
 use super::{List, Skb};
-use crate::{netdev::Netdev, tx::Queue};
+use crate::{
+    netdev::{Feature, Features, Netdev},
+    tx::Queue,
+};
 use kernel::{
     error::{from_err_ptr, to_result},
     prelude::*,
@@ -62,16 +65,20 @@ impl Skb {
             sys::SKB_GSO_TCPV6
         };
         (shared.gso_size, shared.gso_type) = (size, (kind | sys::SKB_GSO_DODGY) as u32);
-        self.segment(queue)
+        self.segment(queue, Features::default())
     }
 
-    /// Has the stack cut up a packet that `queue` was to send. It copies and sums each segment.
-    pub fn segment(mut self, queue: &Queue) -> Result<List> {
+    /// Has the stack cut up a packet that `queue` was to send. The segments may need those of the
+    /// `offloads` that the device has.
+    pub fn segment(mut self, queue: &Queue, offloads: Features) -> Result<List> {
         self.segmentation().ok_or(EINVAL)?;
         self.set_device(queue.device());
+        let possible = queue.netdev().features() & (Feature::ScatterGather | Feature::TxChecksum);
+        let features = u64::from(offloads & possible);
         // SAFETY: The packet and its device are live. It has the segmentation that the stack gave it,
         // or is marked as dodgy, and the stack then checks the headers.
-        let mut next = from_err_ptr(unsafe { sys::__skb_gso_segment(self.as_raw(), 0, true) })?;
+        let mut next =
+            from_err_ptr(unsafe { sys::__skb_gso_segment(self.as_raw(), features, true) })?;
         let mut segments = List::default();
         while !next.is_null() {
             // SAFETY: The segments are ours, and each leads to the next.

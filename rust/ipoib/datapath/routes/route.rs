@@ -3,7 +3,7 @@
 //! What every transmit queue reads of one destination, and the rule that chooses a packet's way.
 
 use super::lanes::{ConnectionId, Lanes};
-use crate::counters::PeerCounters;
+use crate::counters::{Counter, PeerCounters};
 use kernel::sync::Arc;
 use kext::sync::Word;
 use proto::address::{Destination, Lid};
@@ -49,8 +49,13 @@ impl RouteState {
     /// Whether a packet may go without the lock, if it has a way.
     #[inline(always)]
     pub(crate) fn lets_pass(self, need: Need) -> bool {
-        let [gate, ..] = self.0.to_le_bytes();
-        gate == Gate::None as u8 || (gate == Gate::Connectable as u8 && !need.connectable)
+        self.0 as u8 == Gate::None as u8 || (self.lets_datagrams_pass() && !need.connectable)
+    }
+
+    /// Whether a packet that no connection may carry can go without the lock.
+    #[inline(always)]
+    pub(crate) fn lets_datagrams_pass(self) -> bool {
+        self.0 as u8 != Gate::All as u8
     }
 
     #[inline(always)]
@@ -103,6 +108,15 @@ impl Route {
             }
             (_, Some((ah, _))) if need.size <= need.datagram_mtu => Some(Way::Datagram(ah)),
             _ => None,
+        }
+    }
+
+    /// Counts packets that were sent this way, or the cause for which they were dropped.
+    #[inline(always)]
+    pub(crate) fn count(&self, result: Result<(), Counter>, packets: u32, bytes: u32) {
+        self.touch();
+        if let Some(peer) = &self.counters {
+            peer.count(result, packets, bytes);
         }
     }
 
