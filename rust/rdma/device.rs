@@ -93,7 +93,7 @@ impl Device {
     }
 
     /// For teardown that may wait for the HCA. Only its removal waits for that.
-    pub fn background(&self) -> &Queue {
+    pub(crate) fn background(&self) -> &Queue {
         &self.0.background
     }
 

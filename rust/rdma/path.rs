@@ -19,6 +19,13 @@ const TIMEOUT_MS: c_ulong = 2000;
 pub struct Path(pub(crate) sys::sa_path_rec);
 
 impl Path {
+    /// Whether a handle for it would send datagrams as one for `other` does.
+    pub fn leads_like(&self, other: &Self) -> bool {
+        let header = |Self(it): &Self| (it.sl, it.hop_limit, it.traffic_class, it.flow_label);
+        let way = |path: &Self| (path.gid(), path.lid(), path.rate(), header(path));
+        way(self) == way(other)
+    }
+
     /// The far end's LID, or that of the router to it.
     pub fn lid(&self) -> u32 {
         // SAFETY: The record is initialised, and only read.

@@ -81,7 +81,13 @@ fn is_open(routes: &Routes, need: Need) -> Result<bool> {
 }
 
 fn resolve(port: &Loopback, routes: &Routes) -> Result {
-    let next_hop = NextHop::new(PEER, Some((port.foreign_handle()?, Lid(7))))?;
+    let next_hop = NextHop::new(
+        PEER,
+        Some((
+            kernel::sync::Arc::new(port.foreign_handle()?, GFP_KERNEL)?,
+            Lid(7),
+        )),
+    )?;
     routes.update(&PEER, Some(next_hop), HOLD, None);
     Ok(())
 }

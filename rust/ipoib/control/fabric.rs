@@ -74,7 +74,7 @@ impl Fabric {
     pub(super) fn leave(self, pass: &Pass<'_>) {
         pass.datapath.clear_broadcast();
         self.peers.close(pass);
-        pass.status.clear(pass.datapath.pd.device().background());
+        pass.status.clear();
     }
 
     /// Hands the data path's reports to those they concern.

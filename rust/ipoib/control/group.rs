@@ -180,7 +180,7 @@ impl Group {
                 record.set_rate(pass.found.rate.cap(RateCode(record.rate())).0);
                 let ah = handles.for_group(&pass.port.verbs, &record);
                 let lid = Lid(record.lid().into());
-                Some(ah.and_then(|ah| NextHop::new(key, Some((ah, lid)))))
+                Some(ah.and_then(|ah| NextHop::new(key, Some((Arc::new(ah, GFP_KERNEL)?, lid)))))
             }
             None if hold => None,
             None => Some(NextHop::new(key, None)),

@@ -23,7 +23,10 @@ use proto::{
     rate::RateCode,
     time::{Failure, Time},
 };
-use rdma::{ah::Handles, path::Path};
+use rdma::{
+    ah::{Ah, Handles},
+    path::Path,
+};
 
 /// The stack repeats ARP or neighbour discovery after a second, if it has had no answer.
 const REPEAT_MS: (u32, u32) = (500, 1500);
@@ -33,6 +36,8 @@ pub(super) struct Peer {
     pub(super) state: path::Path,
     /// The path that its packets take.
     pub(super) path: Option<Path>,
+    /// The address handle for that path, which the peers on one port share.
+    handle: Option<Arc<Ah>>,
     pub(super) outgoing: Outgoing,
     /// There from the first report of a lane until nothing is left to remember.
     bulk: Option<KBox<Bulk>>,
@@ -115,19 +120,19 @@ impl Peer {
         &mut self,
         pass: &Pass<'_>,
         key: Destination,
-        handles: &Arc<Handles>,
+        handles: &HandleSource<'_>,
         mut path: Path,
     ) -> Result<NextHop> {
         let lid = Lid(path.lid());
         path.set_rate(pass.found.rate.cap(RateCode(path.rate())).0);
-        let ah = handles.for_path(&pass.port.verbs, &path)?;
-        let next_hop = NextHop::new(key, Some((ah, lid)))?;
+        let ah = handles.for_path(pass, key.gid, &path)?;
+        let next_hop = NextHop::new(key, Some((ah.clone(), lid)))?;
         if let Some(old) = self.lid().filter(|&old| old != lid) {
             // Whoever is heard from the old LID next has moved there.
             pass.datapath.lids(|lids| lids.known.remove(old));
             self.disconnect(pass, key);
         }
-        (self.path, self.outdated) = (Some(path), true);
+        (self.path, self.handle, self.outdated) = (Some(path), Some(ah), true);
         Ok(next_hop)
     }
 
@@ -137,7 +142,7 @@ impl Peer {
         &mut self,
         pass: &Pass<'_>,
         key: Destination,
-        handles: &Arc<Handles>,
+        handles: &HandleSource<'_>,
         paths: &mut Paths,
         traffic_class: u8,
     ) -> Option<NextHop> {
@@ -208,6 +213,29 @@ impl Peer {
     }
 }
 
+/// Where a peer gets the address handle for a path.
+struct HandleSource<'a> {
+    handles: &'a Arc<Handles>,
+    others: &'a RBTree<Destination, Peer>,
+}
+
+impl HandleSource<'_> {
+    /// That of the first other peer on the port `gid` if it will do, and otherwise a new one.
+    fn for_path(&self, pass: &Pass<'_>, gid: Gid, path: &Path) -> Result<Arc<Ah>> {
+        let qpn = Qpn::new(0);
+        let cursor = self.others.cursor_lower_bound(&Destination { gid, qpn });
+        let first = cursor.as_ref().map(|cursor| cursor.current().1);
+        let alike = first.filter(|peer| peer.path.is_some_and(|it| it.leads_like(path)));
+        match alike.and_then(|peer| peer.handle.clone()) {
+            Some(ah) => Ok(ah),
+            None => Ok(Arc::new(
+                self.handles.for_path(&pass.port.verbs, path)?,
+                GFP_KERNEL,
+            )?),
+        }
+    }
+}
+
 pub(super) struct Peers {
     /// Those with a query, a connection or a deadline, which each pass looks at.
     busy: RBTree<Destination, Peer>,
@@ -241,12 +269,6 @@ impl Peers {
         for (&key, peer) in self.busy.iter_mut() {
             peer.disconnect(pass, key);
         }
-        // Freeing thousands would hold up `down`, and with it RTNL. None has anything of the HCA's.
-        pass.datapath
-            .pd
-            .device()
-            .background()
-            .drop_later(self.quiet);
     }
 
     /// A peer that is about to get work, and so is no longer set aside.
@@ -356,6 +378,8 @@ impl Peers {
         let mut room = usize::from(MAX_CONNECTIONS).saturating_sub(connected.count());
         let bulk = self.busy.values().filter_map(|it| it.bulk.as_ref());
         let mut bulk_count = bulk.map(|bulk| bulk.requested()).sum();
+        let others = &self.quiet;
+        let handles = &HandleSource { handles, others };
         for (&key, peer) in self.busy.iter_mut() {
             let next_hop = peer.resolve(pass, key, handles, &mut self.paths, traffic_class);
             let is_answered = next_hop.is_some() && matches!(peer.state, path::Path::Known(_));

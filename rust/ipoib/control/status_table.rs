@@ -13,7 +13,6 @@ use kernel::{
     rbtree::{RBTree, RBTreeNode},
     sync::SpinLock,
 };
-use kext::work::Queue;
 use net::{
     status::{self, Position, Value},
     Netdev,
@@ -123,9 +122,9 @@ impl StatusWriter<'_> {
     }
 
     /// Removes every row. Listeners hear only of the loss of carrier that goes with this.
-    pub(super) fn clear(&self, background: &Queue) {
-        // The rows are freed outside the lock, and outside the RTNL that `down` holds.
+    pub(super) fn clear(&self) {
+        // The rows are freed outside the lock.
         let rows = core::mem::replace(&mut *self.table.rows.lock(), RBTree::new());
-        background.drop_later(rows);
+        drop(rows);
     }
 }

@@ -32,7 +32,8 @@ impl Watch {
     /// The state after a period, for a connection that holds the last `held` of `taken` packets.
     pub(super) fn next(self, taken: u32, held: u32) -> Self {
         match self {
-            _ if held == 0 => Self::Off,
+            // One that still takes packets stays, or each of them would wake the timer afresh.
+            Self::Until(mark) | Self::Lagging(mark) if held == 0 && mark == taken => Self::Off,
             Self::Until(mark) | Self::Lagging(mark) if held > taken.wrapping_sub(mark) => {
                 Self::Lagging(taken)
             }

@@ -68,7 +68,7 @@ impl RouteState {
 pub(crate) struct Route {
     pub(crate) key: Destination,
     /// The handle for its datagrams, and the LID that they go to.
-    pub(crate) next_hop: Option<(Ah, Lid)>,
+    pub(crate) next_hop: Option<(Arc<Ah>, Lid)>,
     /// There for a peer. A route that replaces this one takes them over.
     pub(crate) counters: Option<Arc<PeerCounters>>,
     pub(crate) lanes: Lanes,

@@ -84,7 +84,7 @@ impl SlowPath {
 /// A route that holds its packets until the control plane has spoken.
 pub(super) fn new_entry(
     key: Destination,
-    next_hop: Option<(Ah, Lid)>,
+    next_hop: Option<(Arc<Ah>, Lid)>,
     counters: Option<Arc<PeerCounters>>,
     flags: Flags,
 ) -> Result<NewEntry<Route, SlowPath>> {

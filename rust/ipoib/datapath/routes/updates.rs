@@ -23,7 +23,7 @@ pub(crate) struct NextHop(NewEntry<Route, SlowPath>);
 
 impl NextHop {
     /// By a handle that leads to a LID, or nowhere.
-    pub(crate) fn new(key: Destination, way: Option<(Ah, Lid)>) -> Result<Self> {
+    pub(crate) fn new(key: Destination, way: Option<(Arc<Ah>, Lid)>) -> Result<Self> {
         new_entry(key, way, None, GFP_KERNEL).map(Self)
     }
 }
@@ -182,7 +182,7 @@ impl Routes {
     /// A peer has said who it is, in a datagram or a connection request from `lid`.
     pub(crate) fn heard(&self, key: Destination, lid: Lid) {
         self.with(&key, |route, _, totals| {
-            let elsewhere = |(_, known): &(Ah, Lid)| !known.same_port(lid, totals.lmc);
+            let elsewhere = |(_, known): &(Arc<Ah>, Lid)| !known.same_port(lid, totals.lmc);
             if !key.gid.is_multicast() && route.next_hop.as_ref().is_some_and(elsewhere) {
                 totals.report(key, Report::Moved);
             }
