@@ -77,8 +77,8 @@ impl Skb {
         let features = u64::from(offloads & possible);
         // SAFETY: The packet and its device are live. It has the segmentation that the stack gave it,
         // or is marked as dodgy, and the stack then checks the headers.
-        let mut next =
-            from_err_ptr(unsafe { sys::__skb_gso_segment(self.as_raw(), features, true) })?;
+        let first = unsafe { sys::__skb_gso_segment(self.as_raw(), features, true) };
+        let mut next = from_err_ptr(first)?;
         let mut segments = List::default();
         while !next.is_null() {
             // SAFETY: The segments are ours, and each leads to the next.
