@@ -191,7 +191,7 @@ pub struct Rest {
 }
 
 impl Rest {
-    /// The peer refused: it has another driver, wants none, or has no room. This lasts 1 to 16 minutes.
+    /// The peer refused: it has another driver, wants none, or has no room. This lasts 1 to 17 minutes.
     pub fn refused(&mut self, now: Time, entropy: u32) {
         self.start(now, 64_000 << self.setbacks.min(4), entropy);
     }
