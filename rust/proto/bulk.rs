@@ -65,8 +65,8 @@ impl Hello {
     }
 }
 
-/// The lane of a packet's flow, if it is TCP. The hash has no key, since a collision only makes two
-/// flows share a connection.
+/// The lane of a packet's flow, if it is TCP. Both directions have the same. The hash has no key, since
+/// a collision only makes two flows share a connection.
 #[inline(always)]
 pub fn lane_of(protocol: EtherType, packet: &[u8]) -> Option<usize> {
     /// 2³² divided by the golden ratio, which spreads consecutive ports evenly.
@@ -136,20 +136,13 @@ impl Unsummed {
         let payload = u16::try_from(len)
             .ok()?
             .checked_sub(headers.size() as u16)?;
-        let stated = match (headers.is_ipv4(), ip) {
-            (true, &[_, _, high, low, ..]) => usize::from(u16::from_be_bytes([high, low])),
-            (false, &[_, _, _, _, high, low, ..]) => {
-                usize::from(u16::from_be_bytes([high, low])) + ip.len()
-            }
-            _ => return None,
-        };
         let (count, size) = match form {
             Form::Whole(size @ 1..) if size < payload => (payload.div_ceil(size), size),
             _ => (1, payload),
         };
         let length = u64::from(((len - ip.len()) as u16).to_be());
         let [high, low] = segment::checksum(headers.pseudo_header(ip)? + length);
-        (stated == len && u32::from(count) <= MAX_SEGMENTS).then_some(Self {
+        (headers.stated_len(ip)? == len && u32::from(count) <= MAX_SEGMENTS).then_some(Self {
             headers,
             count,
             size,

@@ -115,6 +115,17 @@ impl Headers {
         (self.network.into(), if self.is_udp() { 6 } else { 16 })
     }
 
+    /// The length that an IP header of this shape gives for its whole packet.
+    #[inline]
+    pub fn stated_len(self, ip: &[u8]) -> Option<usize> {
+        let (place, header) = if self.is_ipv4() {
+            (2, 0)
+        } else {
+            (4, IPV6_LEN)
+        };
+        Some(usize::from(u16::from_be_bytes(*ip.get(place..)?.first_chunk()?)) + header)
+    }
+
     /// The sum of the pseudo-header that goes with an IP header, less its length.
     #[inline]
     pub(crate) fn pseudo_header(self, ip: &[u8]) -> Option<u64> {

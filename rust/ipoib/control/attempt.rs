@@ -60,8 +60,8 @@ impl Attempt {
         path: &Path,
         channels: &mut Channels,
     ) -> Result<Self> {
-        let first = pass.datapath.steering.channel_of(&pass.datapath, &key);
-        let channel = (first + usize::from(lane.unwrap_or(0))) % pass.datapath.channel_count();
+        let steering = &pass.datapath.steering;
+        let channel = steering.channel_of_lane(&pass.datapath, &key, lane.unwrap_or(0));
         let cq = channels.connected_cq(pass, channel)?;
         let send = pass.port.send_queue_size(depth(pass));
         let kind = Kind::Connected(Size::default());

@@ -167,17 +167,23 @@ impl Incoming {
         })
     }
 
-    /// The channel with the fewest connections of one kind that have not ended.
-    fn emptiest_channel(&self, pass: &Pass<'_>, is_bulk: bool) -> usize {
+    /// The channel with the fewest connections of one kind that have not ended. A bulk connection takes
+    /// the channel on which we would send its flows if that is nearly as empty, which saves interrupts.
+    fn choose_channel(&self, pass: &Pass<'_>, asked: Asked) -> usize {
+        let is_bulk = asked.lane.is_some();
         let mut counts = [0u32; MAX_CHANNELS];
         let counts_here = |it: &&Accepted| it.connection.is_some() && it.lane.is_some() == is_bulk;
         for accepted in self.accepted.iter().filter(counts_here) {
             counts[accepted.channel % MAX_CHANNELS] += 1;
         }
         let channels = (0..pass.datapath.channel_count()).zip(counts);
-        channels
-            .min_by_key(|&(_, count)| count)
-            .map_or(0, |(index, _)| index)
+        let (emptiest, fewest) = channels.min_by_key(|&(_, count)| count).unwrap_or_default();
+        let steering = &pass.datapath.steering;
+        let own = asked
+            .lane
+            .map(|lane| steering.channel_of_lane(&pass.datapath, &asked.peer, lane));
+        own.filter(|own| counts[own % MAX_CHANNELS] <= fewest + 1)
+            .unwrap_or(emptiest)
     }
 
     /// A channel's shared queue, unless the HCA has none. Some only say so when asked for one.
@@ -293,7 +299,7 @@ impl Incoming {
         self.end(pass, |accepted| {
             (accepted.peer, accepted.lane) == (peer, lane)
         });
-        let channel = self.emptiest_channel(pass, is_bulk);
+        let channel = self.choose_channel(pass, asked);
         let qp = self.accept(pass, channels, channel, asked, &connection);
         pass.trace_cm(c"accept", gid, &qp);
         let Ok(qp) = qp else {

@@ -50,13 +50,18 @@ impl Steering {
 
     /// The channel of the connection to a peer.
     #[inline]
-    pub(crate) fn channel_of(&self, path: &Shared, peer: &Destination) -> usize {
+    fn channel_of(&self, path: &Shared, peer: &Destination) -> usize {
         let turn = self.turn(peer).wrapping_sub(1) as usize;
         turn.checked_rem(path.channel_count()).unwrap_or(0)
     }
 
+    /// The channel of a bulk connection to a peer. That of lane 0 also has its other connection.
+    pub(crate) fn channel_of_lane(&self, path: &Shared, peer: &Destination, lane: u8) -> usize {
+        (self.channel_of(path, peer) + usize::from(lane)) % path.channel_count()
+    }
+
     /// The queue of a packet, unless any will do.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn select_queue(&self, path: &Shared, skb: &Skb) -> Option<usize> {
         if path.backend == Backend::Enhanced && !path.is_connected_mode() {
             return None;

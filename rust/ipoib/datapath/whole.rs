@@ -69,6 +69,7 @@ pub(super) fn queue(
         bytes: packet.skb.len() - start + packet.segments() * prefix_len as u32,
     };
     let mut skb = packet.skb;
+    let len = skb.len() as usize - LINK_HEADER_LEN;
     skb.timestamp(dev);
     let queued = ring.send(skb, None, plan, |skb, index, prefix| {
         let mut write = || {
@@ -79,6 +80,9 @@ pub(super) fn queue(
                 return Some(start..skb.len());
             };
             Form::Whole(gso.size).write(header);
+            if plan.requests == 1 && gso.headers.stated_len(headers) == Some(len) {
+                return Some(start..skb.len());
+            }
             let (segments, size) = (segments_in_message(gso, room), u32::from(gso.size));
             let offset = index * segments * size;
             let len = skb.len().checked_sub(start + offset)?.min(segments * size);
