@@ -27,7 +27,7 @@ take_samples()
 	local values='' i
 
 	for ((i = 0; i < SAMPLES; i++)); do
-		values+=,$("$@")
+		values+=,$("$@") || return
 	done
 	emit "\"samples\":[${values#,}]"
 }

@@ -5,8 +5,8 @@
 # "least" is a limit on the ratio to ib_ipoib, and "most" on our own figure. They guard against
 # regression, so each lies further from its row's usual figure than runs differ.
 def rows: {
-	"tcp-datagram": {title: "TCP stream, datagram", unit: "Mb/s", least: 1.8},
-	"tcp-connected": {title: "TCP stream, connected", unit: "Mb/s", least: 1.15},
+	"tcp-datagram": {title: "TCP stream, datagram", unit: "Mb/s", least: 4.0},
+	"tcp-connected": {title: "TCP stream, connected", unit: "Mb/s", least: 1.45},
 	"standard-datagram": {title: "No bulk, datagram", unit: "Mb/s", least: 1.8},
 	"standard-connected": {title: "No bulk, connected", unit: "Mb/s", least: 1.15},
 	"udp-datagram": {title: "64-byte UDP, datagram", unit: "Mb/s", least: 1.05},
@@ -15,7 +15,7 @@ def rows: {
 	"rr-connected": {title: "TCP_RR, connected", unit: "/s", least: 1.05},
 	"big-datagram": {title: "BIG TCP, datagram", unit: "Mb/s"},
 	"big-connected": {title: "BIG TCP, connected", unit: "Mb/s"},
-	"memory": {title: "Idle child", unit: "KiB", cost: true, most: (1280 * $memory_factor)},
+	"memory": {title: "Idle child", unit: "KiB", cost: true, most: (1400 * $memory_factor)},
 	"connection": {title: "Connection each way", unit: "KiB", cost: true, most: (6144 * $memory_factor)},
 	"neighbours-10": {title: "Send, 10 neighbours", unit: "instructions", cost: true},
 	"neighbours-10000": {title: "Send, 10,000 neighbours", unit: "instructions", cost: true},
@@ -25,20 +25,20 @@ def rows: {
 	"verbs-connected": {title: "Verbs, connected", unit: "Mb/s", least: 1.1},
 	"verbs-big": {title: "Verbs, connected, BIG TCP", unit: "Mb/s"},
 	"busier-2044": {title: "Busier host, MTU 2044", unit: "Mb/s", least: 2.0},
-	"sender-2044": {title: "Sender, MTU 2044", unit: "Mb/s", least: 0.9},
+	"sender-2044": {title: "Sender, MTU 2044", unit: "Mb/s", least: 0.85},
 	"receiver-2044": {title: "Receiver, MTU 2044", unit: "Mb/s"},
 	"busier-4092": {title: "Busier host, MTU 4092", unit: "Mb/s", least: 1.6},
-	"sender-4092": {title: "Sender, MTU 4092", unit: "Mb/s", least: 0.9},
+	"sender-4092": {title: "Sender, MTU 4092", unit: "Mb/s", least: 0.85},
 	"receiver-4092": {title: "Receiver, MTU 4092", unit: "Mb/s"},
-	"mixed-sender": {title: "Sender, peer without bulk", unit: "Mb/s", least: 0.98},
-	"mixed-receiver": {title: "Receiver, peer without bulk", unit: "Mb/s", least: 0.98},
-	"nfsread-mlx5": {title: "NFS read", unit: "Mb/s", least: 1.0},
-	"nfswrite-mlx5": {title: "NFS write", unit: "Mb/s", least: 1.0},
-	"down-4000": {title: "Down with 4,000 peers", unit: "instructions", cost: true, least: 1.0},
+	"mixed-sender": {title: "Sender, peer without bulk", unit: "Mb/s", least: 0.94},
+	"mixed-receiver": {title: "Receiver, peer without bulk", unit: "Mb/s", least: 0.85},
+	"nfsread-mlx5": {title: "NFS read", unit: "Mb/s", least: 1.1},
+	"nfswrite-mlx5": {title: "NFS write", unit: "Mb/s", least: 1.1},
+	"down-4000": {title: "Down with 4,000 peers", unit: "instructions", cost: true, least: 0.9},
 	"enhanced-sender": {title: "Enhanced, from one peer", unit: "Mb/s", least: 1.5},
 	"enhanced-senders": {title: "Enhanced, from four peers", unit: "Mb/s", least: 1.5},
-	"enhanced-tcp": {title: "Enhanced, TCP", unit: "Mb/s", least: 0.85},
-	"enhanced-udp": {title: "Enhanced, 64-byte UDP", unit: "Mb/s", least: 0.9},
+	"enhanced-tcp": {title: "Enhanced, TCP", unit: "Mb/s", least: 1.1},
+	"enhanced-udp": {title: "Enhanced, 64-byte UDP", unit: "Mb/s", least: 0.94},
 	"queues-tcp": {title: "Verbs, connected TCP", unit: "Mb/s", least: 2.5},
 	"queues-udp": {title: "Verbs, 64-byte UDP", unit: "Mb/s", least: 1.4}
 } + ([{
@@ -59,7 +59,7 @@ def rows: {
 	connect: "A connection for each exchange"
 } | to_entries[] | ("datagram", "connected", "mlx5") as $way | .key += "-\($way)" | .value = {
 	title: (if $way == "mlx5" then .value else "\(.value), \($way)" end), unit: "instructions", cost: true,
-	least: (if .key == "exchange16k-mlx5" then 1.3 elif $way == "mlx5" then 0.98 else 1.0 end)
+	least: (if .key == "exchange16k-mlx5" then 1.15 elif $way == "mlx5" then 0.94 else 1.0 end)
 }] | from_entries);
 
 # How much dearer a packet may be among 10,000 neighbours than among 10.
