@@ -12,7 +12,7 @@ nfs_up()
 	modprobe -a nfsd nfsv4
 	mount --mkdir -t tmpfs export $EXPORT
 	defer umount $EXPORT
-	head -c $STREAM_BYTES /dev/zero >$EXPORT/file
+	head -c "$STREAM_BYTES" /dev/zero >$EXPORT/file
 	on h2 mount -t nfsd nfsd /proc/fs/nfsd
 	defer umount /proc/fs/nfsd
 	on h2 exportfs -io rw,fsid=0,no_root_squash,no_subtree_check "${NET4}1:$EXPORT"
@@ -33,6 +33,6 @@ nfs()
 	[[ $1 == read ]] || ends=(if=/dev/zero "of=$MOUNT/file" oflag=direct conv=notrunc)
 	report=$(dd "${ends[@]}" bs=1M count=$((STREAM_BYTES >> 20)) 2>&1)
 	[[ $report =~ ([0-9]+)\ bytes.*copied,\ ([0-9.]+)\ s ]]
-	expect_eq "${BASH_REMATCH[1]}" $STREAM_BYTES "bytes copied"
+	expect_eq "${BASH_REMATCH[1]}" "$STREAM_BYTES" "bytes copied"
 	awk "BEGIN { print $STREAM_BYTES * 8e-6 / ${BASH_REMATCH[2]} }"
 }

@@ -255,7 +255,7 @@ wrong_checksum_stays_wrong()
 	errors=$(bad_checksums) received=$(counter h2 rx_bulk)
 	for ((port = 2000; port < 2026; port += 2)); do
 		printf -v bytes %04x "${ip[@]}" "$(checksum "${ip[@]}" "${ends[@]}")" "${ends[@]}" \
-			$port 80 0 0 0 1 0x5010 500 0x1234 0
+			"$port" 80 0 0 0 1 0x5010 500 0x1234 0
 		on h1 "$HELPERS/packet" ib0 send cooked "$(link_get h2 address)" "$bytes" 1040
 	done
 	wait_for counter_reaches h2 rx_bulk $((received + 1))

@@ -42,5 +42,5 @@ add_cases waiting_datagrams_hold_what_they_are_charged
 # An older kernel cuts small heads from single pages.
 linux_from 6.15 && heads=(kmem_cache_alloc call_site=kmalloc_reserve) || heads=(mm_page_alloc order=0)
 add_case heads_may_use_the_reserves uses_reserves "${heads[@]}" 100
-add_case pages_may_use_the_reserves uses_reserves mm_page_alloc order=2 60000
+add_case pages_may_use_the_reserves uses_reserves mm_page_alloc order=1 60000
 run_cases "$@"
