@@ -13,14 +13,6 @@ setup()
 	patient_tcp h1 h2
 }
 
-# The fault is to strike while a bulk connection carries a checksummed stream.
-stream_in_bulk()
-{
-	stream h1 h2 "${NET4}2"
-	STREAM=$!
-	goes_in_bulk h1 20
-}
-
 return_to_bulk()
 {
 	forget_bulk h1
@@ -39,7 +31,7 @@ recovers_from()
 	fi
 	defer link_up h1
 	defer mend h1
-	((!BULK)) || stream_in_bulk
+	((!BULK)) || { stream h1 h2 "${NET4}2" && STREAM=$!; }
 	scoped strike "$1"
 	mend h1
 	healthy h1 h2

@@ -222,9 +222,22 @@ try_bulk()
 
 open_bulk()
 {
+	local refused
+
+	refused=$(counter h1 bulk_refused)
 	stream h1 h2 "${NET4}2"
-	goes_in_bulk h1 20
+	wait_for is_in_bulk $(($(counter h1 tx_bulk) + 20))
 	stop $!
+}
+
+# is_in_bulk SEGMENTS: a peer that lacked memory has refused, and would be left alone for minutes.
+is_in_bulk()
+{
+	if counter_reaches h1 bulk_refused $((refused + 1)); then
+		refused=$((refused + 1))
+		forget_bulk h1
+	fi
+	counter_reaches h1 tx_bulk "$1"
 }
 
 try_load()

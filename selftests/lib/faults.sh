@@ -98,6 +98,8 @@ strike()
 	[[ $during != connect* ]] || set_mode connected h1 h2
 	flood_between h1 h2
 	[[ $during != connected ]] || wait_for connected_both_ways h1 h2
+	# With BULK the caller has a stream running, whose connection a change of mode has closed.
+	((!BULK)) || { forget_bulk h1 && goes_in_bulk h1 20; }
 	[[ $during == datagram || $during == connected ]] || link_down h1
 	[[ $sign == outage ]] || fabric_counter h1 "$sign" before
 	inflict "$1" h1
