@@ -8,6 +8,7 @@
 
 PARTITIONS+=' red=0x0001, ipoib: ALL=full; bare=0x0002: ALL=full;'
 PATIENCE=$((PATIENCE * 2))
+BULK=1
 # The default is that of the guest.
 ACCEPTANCE=${ACCEPTANCE:-/srv/acceptance/ipoib-acceptance}
 PEER=root@${NET4}2
@@ -90,7 +91,8 @@ both_drivers_pass_and_are_compared()
 	local setting check
 
 	scoped run_of_ib_ipoib
-	nodes_up h{1,2},enhanced=1
+	# softib's enhanced mode is like hfi1's, which gives a bulk connection no large packet.
+	nodes_up h{1,2},connectx:enhanced=1
 	on h2 ethtool --set-priv-flags ib0 bulk-connections off
 	FOUND=$(settings)
 	accept 0 --yes --compare "$WORK/saved.md" ib0 "$PEER"
