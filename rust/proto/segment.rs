@@ -70,8 +70,12 @@ impl Headers {
     /// Where TCP starts, if it is directly behind a plain IP header.
     #[inline(always)]
     pub(crate) fn tcp_start(protocol: EtherType, packet: &[u8]) -> Option<usize> {
-        let (start, next) = Self::network(protocol, packet)?;
-        (next == TCP).then_some(start)
+        // Every packet comes here, so the test that rules out most comes first.
+        let next = packet.get(if protocol == EtherType::IPV4 { 9 } else { 6 })?;
+        if *next != TCP {
+            return None;
+        }
+        Self::network(protocol, packet).map(|(start, _)| start)
     }
 
     /// Reads TCP or UDP directly behind a plain IP header.

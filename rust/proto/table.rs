@@ -33,6 +33,12 @@ pub fn bucket(hasher: &impl KeyedHash, key: &Destination) -> usize {
 pub struct LastBucket(Option<(Destination, usize)>);
 
 impl LastBucket {
+    /// That key and its bucket.
+    #[inline(always)]
+    pub fn get(&self) -> Option<&(Destination, usize)> {
+        self.0.as_ref()
+    }
+
     /// The same as [`bucket`]. The hasher must be the same each time.
     #[inline(always)]
     pub fn of(&mut self, hasher: &impl KeyedHash, key: &Destination) -> usize {

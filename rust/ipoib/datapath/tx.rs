@@ -43,11 +43,10 @@ pub(super) enum Sender {
     Enhanced(EnhancedSender),
 }
 
-/// The last datagram that went to the HCA's driver, and what its header came to.
+/// The last packet whose route was looked up, if it went to the HCA's driver as a datagram.
 struct Last {
     header: (u128, u64),
     protocol: EtherType,
-    key: Destination,
     /// The length of a packet that fills a datagram.
     longest: u32,
 }
@@ -122,6 +121,8 @@ impl Tx {
     pub(crate) fn transmit(&mut self, path: &Shared, queue: &Queue, skb: Skb, more: bool) {
         let result = match self.ready.is_empty() {
             true => match self.repeat(path, queue, skb, more) {
+                // The provider has all that is due, so only an earlier packet can have left a chain.
+                Ok(Ok(())) if !more => return self.connections.flush(path),
                 Ok(result) => result,
                 Err(skb) => self.send(path, queue, skb, more, None),
             },
@@ -169,6 +170,7 @@ impl Tx {
             connectable: path.is_connected_mode() && suits_connection(),
             lane: lane.map(|lane| lane as u8),
         };
+        self.last = None;
         let Some((routes, route)) = self.lookup.find(queue.reading(), &key) else {
             return Err(Unsent::NoWay(packet.skb, key, need));
         };
@@ -228,7 +230,6 @@ impl Tx {
                         self.last = packet.skb.head().first_chunk().map(|bytes| Last {
                             header: words(bytes),
                             protocol: header.protocol,
-                            key,
                             longest: broadcast.mtu + LINK_HEADER_LEN as u32,
                         });
                         provider.send(path, queue, packet.skb, (route, ah), more)
@@ -273,9 +274,8 @@ impl Tx {
         if !is_alike {
             return Err(skb);
         }
-        let found = self.lookup.find(queue.reading(), &last.key);
-        let Some((_, route)) = found.filter(|(_, route)| route.state().lets_datagrams_pass())
-        else {
+        let found = self.lookup.find_again(queue.reading());
+        let Some(route) = found.filter(|route| route.state().lets_datagrams_pass()) else {
             return Err(skb);
         };
         let lane = bulk::lane_of(last.protocol, payload).and_then(|it| route.lanes.connection(it));

@@ -300,4 +300,13 @@ impl Lookup {
             .find(rcu, bucket, |route| route.key == *key)?;
         Some((&self.routes, route))
     }
+
+    /// The route of the destination that was looked for last.
+    #[inline(always)]
+    pub(crate) fn find_again<'a>(&'a self, rcu: &'a Reading) -> Option<&'a Route> {
+        let (key, bucket) = self.last.get()?;
+        self.routes
+            .table
+            .find(rcu, *bucket, |route| route.key == *key)
+    }
 }
