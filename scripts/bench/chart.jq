@@ -1,6 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0
 #
-# The throughput ratios as an SVG bar chart.
+# The main throughput ratios as an SVG bar chart.
 
 include "format";
 
@@ -21,7 +21,7 @@ def bar($y; $scale):
 def key($x; $colour):
 	"<rect x='\($x)' y='17' width='12' height='12' fill='\($colour)'/>", text($x + 17; 28; "");
 
-map(select(.ratio and (.cost | not)))
+map(select(.ratio and (.cost | not) and (.hca | IN("mlx5", "plain", "connectx"))))
 | ((width - left - 70) / ([1, .[].ratio.median] | max) | floor) as $scale
 | [by_hca | (.[0].hca | heading), .[]]
 | (length * pitch + 56) as $height
