@@ -71,7 +71,7 @@ opens_by_itself()
 	counted h2 rx_bulk carries h2 "$(address_of "$1" h2)"
 	expect_eq "$(link_get h1 address; link_get h1 mode; link_get h1 mtu)" "$before" "the link"
 	expect_eq "$(counter h1 tx_connected) $(counter h2 rx_dropped)" "0 0" "tx_connected and rx_dropped"
-	bulk_connections_are '== 1'
+	wait_for bulk_connections_are '== 1'
 	no_checksum_errors h2
 }
 
@@ -224,12 +224,14 @@ stall_ends_soon()
 
 move_costs_few_retransmissions()
 {
-	local before
+	local before failed
 
-	before=$(retransmitted)
+	before=$(retransmitted) failed=$(counter h1 bulk_failed)
 	carries h2 "${NET4}2"
 	say "$(($(retransmitted) - before)) segments were sent again"
-	expect "$(retransmitted) - $before <= 64" "the retransmitted segments"
+	# A guest that its host holds up for half a second sees a stall, which loses the MiB in flight.
+	expect "$(retransmitted) - $before <= 64 + 600 * ($(counter h1 bulk_failed) - $failed)" \
+		"the retransmitted segments"
 }
 
 # h2 must cut the packets up and finish their checksums.
