@@ -95,7 +95,7 @@ pub struct SendRing<S: Source + 'static> {
     inspected: u64,
     /// The HCA is done with each large copy's cell once it has completed this many requests.
     large_ends: [u64; LARGE_COPIES],
-    /// Counts the large copies, whose cells are used in turn.
+    /// One more than the index of the last large copy's cell. They are used in turn.
     large_copies: usize,
     newest: usize,
     oldest: usize,

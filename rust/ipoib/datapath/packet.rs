@@ -24,8 +24,8 @@ use rdma::{
     Limits,
 };
 
-/// The most segments in one packet. A ring is at least this deep.
-pub(crate) const MAX_SEGMENTS: u16 = 64;
+/// The most segments in one packet, which a bulk connection may carry whole. A ring is at least this deep.
+pub(crate) const MAX_SEGMENTS: u16 = proto::bulk::MAX_SEGMENTS as u16;
 /// The wire's header follows the destination's address, which stays behind.
 pub(super) const WIRE_START: u32 = LinkAddress::LEN as u32;
 

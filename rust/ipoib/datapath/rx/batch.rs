@@ -276,12 +276,9 @@ impl<'a, 'b> Batch<'a, 'b> {
         completion: Completion<'_>,
     ) -> Option<(u32, u32)> {
         let (message, header) = &mut self.headed(ring, completion)?;
-        let len = message.left().wrapping_sub(HEADER_LEN) as u32;
-        if !self.deliver(message, *header, HEADER_LEN, mtu, Audience::Host, false) {
-            return None;
-        }
+        let delivered = self.deliver_finished(message, *header, mtu)?;
         self.connected += 1;
-        Some((1, len))
+        Some(delivered)
     }
 
     /// The same for a bulk connection, where `mtu` limits each segment.
@@ -293,12 +290,8 @@ impl<'a, 'b> Batch<'a, 'b> {
         completion: Completion<'_>,
     ) -> Option<(u32, u32)> {
         let (message, header) = &mut self.headed(ring, completion)?;
-        let len = message.left().wrapping_sub(HEADER_LEN) as u32;
         let delivered = match Form::parse(header) {
-            Form::Finished => {
-                let done = self.deliver(message, *header, HEADER_LEN, mtu, Audience::Host, false);
-                done.then_some((1, len))?
-            }
+            Form::Finished => self.deliver_finished(message, *header, mtu)?,
             form => self
                 .deliver_unsummed(message, EtherType::parse(header), form, mtu)
                 .map_err(|cause| self.path.counters.bump(cause))
@@ -306,6 +299,19 @@ impl<'a, 'b> Batch<'a, 'b> {
         };
         self.bulk += delivered.0;
         Some(delivered)
+    }
+
+    /// Gives the stack a packet that came on a connection as a datagram would have carried it.
+    #[inline(always)]
+    fn deliver_finished(
+        &mut self,
+        message: &mut Received<'_, Pool>,
+        header: [u8; HEADER_LEN],
+        mtu: u32,
+    ) -> Option<(u32, u32)> {
+        let len = message.left().wrapping_sub(HEADER_LEN) as u32;
+        let done = self.deliver(message, header, HEADER_LEN, mtu, Audience::Host, false);
+        done.then_some((1, len))
     }
 
     /// Gives the stack TCP that came without a checksum, as GRO would have given it the segments.
