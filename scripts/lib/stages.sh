@@ -8,6 +8,8 @@
 
 RESULTS=build/results
 stages=() plain_stages=()
+# The patterns of the stages to run, between bars.
+wanted_stages='*'
 
 # Background jobs ignore Ctrl-C.
 trap 'kill 0' INT
@@ -19,6 +21,7 @@ SLOTS=$((3 * $(nproc) / 2))
 # stage NAME COMMAND...: starts it as soon as a slot is free. It must report cases.
 stage()
 {
+	[[ $1 == @($wanted_stages) ]] || return 0
 	[[ " ${stages[*]} " != *" $1 "* ]] || die "two stages named $1 would share one log"
 	while (($(jobs -rp | wc -l) >= SLOTS)); do
 		wait -n || :

@@ -99,6 +99,7 @@ totals()
 {
 	local name passed=0 skipped=0 failures=()
 
+	((${#stages[@]})) || die "no stage matches $wanted_stages"
 	wait
 	for name in "${stages[@]}"; do
 		count "$name"
