@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0
 
-obj-m += ipoib_rs.o
+obj-m += ipoib_rs.o ipoib_rs_stand_in.o
+ipoib_rs_stand_in-y := rust/stand_in/stand_in.o
+CFLAGS_rust/stand_in/stand_in.o += -I$(src)/include
 obj-$(SELFTEST_MODULES:y=m) += $(patsubst $(src)/%Kbuild,%,$(wildcard $(src)/selftests/*/Kbuild))
 
 # "make clean" reads this file without a configuration.

@@ -236,6 +236,20 @@ enum netdev_queue_type { NETDEV_QUEUE_TYPE_RX, NETDEV_QUEUE_TYPE_TX };
 
 static inline void netif_queue_set_napi(struct net_device *dev, unsigned int index,
 					enum netdev_queue_type type, struct napi_struct *napi) {}
+static inline void sys_napi_share_irq(struct napi_struct *napi, unsigned int queue) {}
+#else
+#include <net/netdev_rx_queue.h>
+
+/* netif_napi_set_irq() could take the interrupt's affinity notifier from the queue's own instance. */
+static inline void sys_napi_share_irq(struct napi_struct *napi, unsigned int queue)
+{
+	struct napi_struct *owner = NULL;
+
+	if (queue < napi->dev->real_num_rx_queues)
+		owner = __netif_get_rx_queue(napi->dev, queue)->napi;
+	if (owner)
+		napi->irq = owner->irq;
+}
 #endif
 
 #ifdef LACKS_rdma_dev_net

@@ -10,3 +10,4 @@
 #include "net.h"
 #include "rdma.h"
 #include "trace.h"
+#include "twin.h"

@@ -164,3 +164,10 @@ static inline u32 sys_netlink_portid(const struct sk_buff *skb)
 {
 	return NETLINK_CB(skb).portid;
 }
+
+static inline bool sys_genl_dump_u64(struct netlink_callback *callback, int type, u64 *value)
+{
+	struct nlattr *attr = nlmsg_find_attr(callback->nlh, GENL_HDRLEN, type);
+
+	return attr && nla_memcpy(value, attr, sizeof(*value)) == sizeof(*value);
+}

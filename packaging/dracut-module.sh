@@ -3,7 +3,7 @@
 #
 # Puts the switch and both drivers in each initramfs that dracut makes. Nothing here loads them.
 
-install() { inst_multiple modprobe /usr/lib/modprobe.d/ipoib-rs.conf; }
+install() { inst_multiple modprobe rmmod /usr/lib/modprobe.d/ipoib-rs.conf; }
 
 # An image for one host would otherwise get only the driver that is loaded now, and so no fallback.
-installkernel() { hostonly='' instmods ib_ipoib ipoib_rs; }
+installkernel() { hostonly='' instmods ib_ipoib ipoib_rs ipoib_rs_stand_in; }

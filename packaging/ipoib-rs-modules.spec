@@ -32,4 +32,4 @@ depmod %{kernel} && dracut --force --kver %{kernel} || :
 [ "$1" -gt 0 ] || { depmod %{kernel} && dracut --force --kver %{kernel}; } || :
 
 %files
-%{_prefix}/lib/modules/%{kernel}/updates/ipoib_rs.ko*
+%{_prefix}/lib/modules/%{kernel}/updates/ipoib_rs*.ko*

@@ -15,7 +15,7 @@ FLAG = "bulk-connections"
 def flag(end: End) -> str | None:
     """Returns "on" or "off", or None if the driver has no bulk connections."""
     try:
-        flags = end.node.run("ethtool", "--show-priv-flags", end.interface)
+        flags = end.node.run("ethtool", "--show-priv-flags", end.active().interface)
     except Failure:
         # ethtool fails if the driver has no private flags at all.
         return None
@@ -32,9 +32,10 @@ def are_on(link: Link) -> bool:
 
 
 def set_flag(end: End, state: str) -> None:
-    if (before := flag(end)) not in (None, state):
-        command = ["ethtool", "--set-priv-flags", end.interface, FLAG]
-        end.node.call("change", [*command, state], [*command, before])
+    for member in end.members():
+        if (before := flag(member)) not in (None, state):
+            command = ["ethtool", "--set-priv-flags", member.interface, FLAG]
+            end.node.call("change", [*command, state], [*command, before])
 
 
 def switch_off(link: Link) -> None:
@@ -52,8 +53,11 @@ def switch_on(link: Link) -> None:
 
 def counters(end: End) -> Counter[str]:
     """Returns the counters of "ethtool -S", or none if the driver has no bulk connections."""
-    text = end.node.run("ethtool", "-S", end.interface) if flag(end) else ""
-    return Counter({name: int(count) for name, count in re.findall(r"(\S+): (\d+)", text)})
+    total: Counter[str] = Counter()
+    for member in end.members() if flag(end) else []:
+        text = end.node.run("ethtool", "-S", member.interface)
+        total.update({name: int(count) for name, count in re.findall(r"(\S+): (\d+)", text)})
+    return total
 
 
 def percentage(rise: Counter[str]) -> float:

@@ -44,7 +44,7 @@ def eventually(attempt: Callable[[], object]) -> None:
 
 @dataclass
 class End:
-    """An IPoIB interface of a node, with its address for each version of IP that it has."""
+    """An IPoIB interface of a node or a bond of them, with an address for each version of IP."""
 
     node: Node
     interface: str
@@ -59,33 +59,57 @@ class End:
     def details(self) -> Any:
         return json.loads(self.node.run("ip", "-j", "-d", "link", "show", "dev", self.interface))[0]
 
+    def is_bond(self) -> bool:
+        return bool(self.node.call("exists", self.path("bonding")))
+
+    def members(self) -> list[End]:
+        """Returns the interfaces of the IPoIB driver, with a bond's active one first."""
+        if not self.is_bond():
+            return [self]
+        active, names = self.get("bonding/active_slave"), self.get("bonding/slaves").split()
+        return [End(self.node, name, {}) for name in sorted(names, key=lambda name: name != active)]
+
+    def active(self) -> End:
+        if members := self.members():
+            return members[0]
+        raise Failure(f"{self.node.name}: {self.interface} has no members")
+
     def has_mode_file(self) -> bool:
         """ib_ipoib gives no such file to a child that "ip link add" made."""
         return bool(self.node.call("exists", self.path("mode")))
 
     def mode(self) -> str:
+        if self.is_bond():
+            return self.active().mode()
         if self.has_mode_file():
             return self.get("mode")
         return str(self.details()["linkinfo"]["info_data"]["mode"])
 
     def offers_connections(self) -> bool:
-        return bool(int(self.get("address")[:2], 16) & OFFERS_CONNECTIONS)
+        return all(int(it.get("address")[:2], 16) & OFFERS_CONNECTIONS for it in self.members())
 
     def set_mode(self, mode: str) -> None:
         """Changing the mode can change the MTU, so that is restored after the mode."""
-        if (before := self.mode()) == mode:
+        if all(member.mode() == mode for member in self.members()):
             return
         self.node.call("defer", "write", self.path("mtu"), self.get("mtu"))
-        if self.has_mode_file():
+        if self.is_bond():
+            for member in self.members():
+                member.set_mode(mode)
+            # A bond does not follow its members, and they would refuse a return to its old MTU.
+            least = min(int(member.get("mtu")) for member in self.members())
+            self.node.call("write", self.path("mtu"), str(least))
+        elif self.has_mode_file():
             self.node.call("replace", self.path("mode"), mode)
         else:
             command = ["ip", "link", "set", "dev", self.interface, "type", "ipoib", "mode"]
-            self.node.call("change", [*command, mode], [*command, before])
+            self.node.call("change", [*command, mode], [*command, self.mode()])
 
     def set_mtu(self, mtu: int) -> None:
         self.node.call("replace", self.path("mtu"), str(mtu))
-        if self.get("mtu") != str(mtu):
-            raise Failure(f"{self.node.name}: the broadcast group allows {self.get('mtu')}")
+        for member in self.members():
+            if member.get("mtu") != str(mtu):
+                raise Failure(f"{self.node.name}: the broadcast group allows {member.get('mtu')}")
 
     def expect_carrier(self) -> None:
         if self.get("operstate") != "up":
@@ -169,11 +193,12 @@ class Link:
 
     def shared_partition(self) -> int:
         """Returns a P_Key that both ports have, and at least one as a full member."""
-        ours, theirs = (end.other_partitions() for end in self.ends)
+        ours, theirs = (end.active().other_partitions() for end in self.ends)
         pairs = [a | b for a in ours for b in theirs if a | FULL_MEMBER == b | FULL_MEMBER]
         if usable := [key for key in pairs if key & FULL_MEMBER]:
             return min(usable)
         raise Skip("the ports share no other partition")
 
     def add_children(self, pkey: int) -> Link:
-        return Link(*(end.add_child(pkey, ip) for end, ip in zip(self.ends, CHILD_ADDRESSES)))
+        ends = zip(self.ends, CHILD_ADDRESSES)
+        return Link(*(end.active().add_child(pkey, address) for end, address in ends))

@@ -8,9 +8,9 @@ from .node import Failure
 
 
 def driver(end: End) -> str:
-    """In enhanced mode on mlx5, ib_ipoib calls itself "mlx5_core[ib_ipoib]"."""
-    name = end.node.run("ethtool", "-i", end.interface).split()[1]
-    return name.rpartition("[")[2].rstrip("]")
+    """Each of "ipoib_rs[ib_ipoib]" and "mlx5_core[ib_ipoib]" has two names."""
+    name = end.node.run("ethtool", "-i", end.active().interface).split()[1]
+    return "ipoib_rs" if "ipoib_rs" in name else name.rpartition("[")[2].rstrip("]")
 
 
 def transcript(end: End, commands: list[str]) -> str:
@@ -25,6 +25,14 @@ def transcript(end: End, commands: list[str]) -> str:
     return "\n\n".join(parts)
 
 
+def settings_of(member: End) -> list[str]:
+    return [
+        f"cd {member.port()} && grep -s '' ../../fw_ver ../../hca_type rate state lid sm_lid",
+        *(f"ethtool -{option} {member.interface}" for option in "iklgc"),
+        f"ethtool --show-priv-flags {member.interface}",
+    ]
+
+
 def configuration(end: End) -> str:
     return transcript(
         end,
@@ -33,10 +41,9 @@ def configuration(end: End) -> str:
             "grep PRETTY_NAME /etc/os-release",
             "nproc && grep -m 1 'model name' /proc/cpuinfo",
             "cd /sys/module && grep -s '' ipoib_rs/parameters/* ib_ipoib/parameters/*",
-            f"cd {end.port()} && grep -s '' ../../fw_ver ../../hca_type rate state lid sm_lid",
             f"ip -d address show dev {end.interface}",
-            *(f"ethtool -{option} {end.interface}" for option in "iklgc"),
-            f"ethtool --show-priv-flags {end.interface}",
+            *([f"cat /proc/net/bonding/{end.interface}"] if end.is_bond() else []),
+            *(command for member in end.members() for command in settings_of(member)),
         ],
     )
 
@@ -46,7 +53,7 @@ def counters(end: End) -> str:
         end,
         [
             f"ip -s -s link show dev {end.interface}",
-            f"ethtool -S {end.interface} | grep -v ': 0$'",
+            *(f"ethtool -S {member.interface} | grep -v ': 0$'" for member in end.members()),
             f"ipoibstat {end.interface}",
         ],
     )

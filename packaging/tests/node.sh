@@ -9,10 +9,11 @@
 
 loaded_drivers() { awk '$1 ~ /ipoib/ { print $1 }' /proc/modules; }
 
-# serves DRIVER: it alone is loaded, and has the option that was given for ib_ipoib.
+# serves DRIVER: it alone is loaded, also as ib_ipoib, and has the option that was given for that.
 serves()
 {
-	expect_eq "$(loaded_drivers)" "$1" "the loaded driver"
+	expect_eq "$(loaded_drivers | sort)" "$(printf '%s\n' ib_ipoib "$1" | uniq)" "the loaded modules"
+	file_is /sys/module/ib_ipoib/parameters/recv_queue_size 512
 	file_is "/sys/module/$1/parameters/recv_queue_size" 512
 }
 
@@ -62,6 +63,8 @@ stock_when_ours_is_refused()
 	put /sys/kernel/security/lockdown integrity
 	expect_error 'Operation not permitted' modprobe ipoib_rs
 	carries_traffic ib_ipoib
+	logged "falling back to ib_ipoib: modprobe: ERROR: could not insert 'ipoib_rs'"
+	expect_in "$(ip netns exec h1 ipoibstat)" "the switch fell back, since Secure Boot"
 }
 
 add_case ours_in_initramfs in_initramfs ipoib_rs

@@ -32,7 +32,10 @@ mod state;
 
 use interface::{Interface, Registry};
 use kernel::{debugfs::Dir, prelude::*};
-use kext::work::{Queue, Worker};
+use kext::{
+    work::{Queue, Worker},
+    Twin,
+};
 use net::{Family, NameWatch};
 use params::NAME;
 use rdma::client::Registration;
@@ -47,6 +50,7 @@ module! {
 
 // Field order is teardown order.
 struct Module {
+    _stand_in: Option<Twin>,
     _client: Registration<hca::Client>,
     _status: net::status::Registration<Interface>,
     _names: NameWatch,
@@ -86,7 +90,15 @@ impl kernel::Module for Module {
         if !selection.is_empty() && registry.ports().next().is_none() {
             pr_warn!("ports= matches no port yet\n");
         }
+        let place = if params::stands_in() {
+            " in place of ib_ipoib"
+        } else {
+            ""
+        };
+        pr_info!("version {} loaded{place}\n", proto::VERSION);
         Ok(Self {
+            // The real ib_ipoib cannot be loaded while we have the kind, so that name is the stand-in's.
+            _stand_in: family.has_kind().then(|| Twin(c"ib_ipoib")),
             _client: client,
             _status: status,
             _names: names,

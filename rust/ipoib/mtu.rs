@@ -25,7 +25,7 @@ pub(crate) fn choose(dev: &Interface, rtnl: &Rtnl, wanted: u32) -> Result<u32> {
         return Ok(wanted);
     }
     dev.state
-        .change_config(rtnl, |config| config.datagram_mtu = wanted);
+        .change_config(rtnl, |config| config.datagram_mtu = Some(wanted));
     Ok(wanted.min(dev.state.found().identity.group_mtu))
 }
 
@@ -44,7 +44,8 @@ pub(crate) fn impose(dev: &Device<Interface>, rtnl: &Rtnl, mtu: u32) {
 pub(crate) fn fit_to_group(dev: &Device<Interface>, rtnl: &Rtnl, group_mtu: u32) {
     let config = dev.state.config();
     if config.mode == Mode::Datagram {
-        impose(dev, rtnl, config.datagram_mtu.min(group_mtu));
+        let wanted = config.datagram_mtu.unwrap_or(dev.port().mtu);
+        impose(dev, rtnl, wanted.min(group_mtu));
     }
 }
 

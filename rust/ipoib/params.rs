@@ -19,6 +19,8 @@ parameter!(pub(crate) UNSHARED_CONNECTIONS: Integer = 128, "max_nonsrq_conn_qp",
     "Connections that an interface accepts on an HCA without shared receive queues (0 to 4096)");
 parameter!(pub(crate) ENHANCED: Integer = 1, "ipoib_enhanced", 0o444,
     "1 to use the HCA's own IPoIB data path where it has one, 0 for plain verbs everywhere");
+parameter!(STAND_IN: Integer = 0, "stand_in", 0o444,
+    "1 to add ib_ipoib to the driver's name in ethtool -i; the switch sets this");
 parameter!(pub(crate) DEBUG: Integer = 0, "debug_level", 0o644,
     "Above 0, log the state changes of links, paths and connections");
 parameter!(pub(crate) MULTICAST_DEBUG: Integer = 0, "mcast_debug_level", 0o644,
@@ -31,6 +33,11 @@ parameter!(CONNECTED_DATA_DEBUG: Integer = 0, "cm_data_debug_level", 0o644,
 /// The value of a parameter that [`settle`] has put in range.
 pub(crate) fn size(parameter: &Integer) -> u32 {
     parameter.get().unsigned_abs()
+}
+
+/// Whether the driver has been loaded for something that asked for `ib_ipoib`.
+pub(crate) fn stands_in() -> bool {
+    STAND_IN.get() != 0
 }
 
 /// Puts the sizes in range, and returns the ports to serve.

@@ -70,7 +70,15 @@ fn open_provider(dev: &Device<Interface>, rtnl: &Rtnl, partition: Partition) -> 
         dev.state
             .change_shown(rtnl, |shown| shown.has_started = true);
     }
-    dev.open_provider(rtnl, partition.index)
+    dev.open_provider(rtnl, partition.index)?;
+    // mlx5's queue N has the interrupt of completion vector N.
+    dev.share_provider_irqs(rtnl, |dev, channel| {
+        dev.port()
+            .verbs
+            .device()
+            .vector(dev.datapath.qps.vector(channel))
+    });
+    Ok(())
 }
 
 /// In enhanced mode, stops and opens the HCA's driver as the control plane asks.

@@ -99,8 +99,8 @@ pub(crate) struct Config {
     pub(crate) mode: Mode,
     /// Leave alone the groups that something else on the port has joined.
     pub(crate) umcast: bool,
-    /// The limit on the MTU of datagram mode.
-    pub(crate) datagram_mtu: u32,
+    /// The MTU of datagram mode, if one has been set. The broadcast group caps it.
+    pub(crate) datagram_mtu: Option<u32>,
     pub(crate) guid: GuidChoice,
     pub(crate) rings: Rings,
     /// How many channels it has on plain verbs.

@@ -2,7 +2,7 @@
 
 //! The command line.
 
-use crate::lookup::Key;
+use crate::{expect::Expectation, hostlist, lookup::Key};
 use clap::{error::ErrorKind, value_parser, Arg, ArgAction, ArgGroup, Command};
 use clap_complete::Shell;
 use std::{path::PathBuf, time::Duration};
@@ -20,29 +20,41 @@ pub(crate) enum Action {
     },
     /// To a file, or else to the standard output.
     Prometheus(Option<PathBuf>),
+    /// For a cluster of so many nodes.
+    Advise(u64),
     Completions(Shell),
 }
 
 pub(crate) struct Arguments {
     pub(crate) action: Action,
     pub(crate) names: Vec<String>,
+    pub(crate) expectations: Vec<Expectation>,
     pub(crate) json: bool,
     pub(crate) statistics: bool,
 }
 
 const AFTER_HELP: &str = "\
-A NAME is an interface, an HCA or HCA:PORT, or the IP address, host name, LID, GID or GUID of this
-host or of a peer. A PEER is any of the last five. With --check or --lookup, a NAME of this host
-chooses the interfaces, and any other is checked or looked up too.
+A NAME is an interface, a bond, an HCA, HCA:PORT or HCA/PORT, a P_Key such as 0x8001, or the IP
+address, host name, LID, GID or GUID of this host or of a peer. A PEER is any of the last five.
+Both can be lists, such as node[001-500]. With --check or --lookup, a NAME of this host chooses the
+interfaces, and any other is checked or looked up too.
 
 Exit status:
-  0  each NAME has carrier or a path, or every PEER answered and passed its check
-  1  one does not, an interface is up but not in its broadcast group, or all are down
+  0  each NAME has carrier or a path, or every PEER and this node passed the check
+  1  one does not, an interface is up but not in its broadcast group, all are down, or an
+     expectation is not met
   2  bad usage
   3  a name matches nothing
-  4  the driver is not loaded, or its state cannot be read";
+  4  neither ipoib_rs nor ib_ipoib is loaded, or their state cannot be read";
 
-const ACTIONS: [&str; 5] = ["check", "lookup", "watch", "prometheus", "completions"];
+const ACTIONS: [&str; 6] = [
+    "check",
+    "lookup",
+    "watch",
+    "prometheus",
+    "advise",
+    "completions",
+];
 
 /// The actions other than these.
 ///
@@ -70,17 +82,34 @@ fn command() -> Command {
     let names = Arg::new("names")
         .value_name("NAME")
         .action(ArgAction::Append)
-        .value_delimiter(',')
+        .value_parser(hostlist::expand)
         .help("Take only these interfaces or peers");
     let options = [
         option(
             "check",
             'c',
-            "Find the first broken step on the way to a peer",
+            "Find what is wrong with this node, and on the way to each peer",
         )
         .value_name("PEER")
         .action(ArgAction::Append)
-        .value_delimiter(','),
+        .num_args(0..=1)
+        .value_parser(hostlist::expand),
+        option(
+            "expect",
+            'e',
+            "Fail unless the node has this, such as links=8,rate=400; also mtu=, mode= and driver=",
+        )
+        .value_name("KEY=VALUE,...")
+        .action(ArgAction::Append)
+        .value_parser(Expectation::parse)
+        .conflicts_with_all(actions_but(&["check", "prometheus"])),
+        option(
+            "advise",
+            'a',
+            "List the settings that will hurt in a cluster of this size, and change nothing",
+        )
+        .value_name("NODES")
+        .value_parser(value_parser!(u64).range(1..=1_000_000)),
         option("timeout", 't', "How long a check waits for a step to pass")
             .value_name("SECONDS")
             .value_parser(seconds)
@@ -149,8 +178,8 @@ fn command() -> Command {
 pub(crate) fn parse() -> Arguments {
     let matches = command().get_matches();
     let list = |name| -> Vec<String> {
-        let values = matches.get_many::<String>(name).into_iter().flatten();
-        values.map(|value| value.trim().to_owned()).collect()
+        let lists = matches.get_many::<Vec<String>>(name).into_iter().flatten();
+        lists.flatten().cloned().collect()
     };
     let duration = |name| matches.get_one(name).copied().unwrap_or_default();
     if matches.contains_id("count") && duration("interval") == Duration::ZERO {
@@ -161,6 +190,8 @@ pub(crate) fn parse() -> Arguments {
         Action::Completions(shell)
     } else if let Some(&key) = matches.get_one("lookup") {
         Action::Lookup(key)
+    } else if let Some(&nodes) = matches.get_one("advise") {
+        Action::Advise(nodes)
     } else if matches.contains_id("check") {
         Action::Check {
             peers: list("check"),
@@ -179,9 +210,24 @@ pub(crate) fn parse() -> Arguments {
     Arguments {
         action,
         names: list("names"),
+        expectations: matches
+            .get_many("expect")
+            .into_iter()
+            .flatten()
+            .cloned()
+            .collect(),
         json: matches.get_flag("json"),
         statistics: matches.get_flag("statistics"),
     }
+}
+
+/// The option that a name may have been meant as, such as `--check` for "check".
+pub(crate) fn suggestion(name: &str) -> Option<String> {
+    let mut command = command();
+    command.build();
+    let mut options = command.get_arguments().filter_map(Arg::get_long);
+    let option = options.find(|option| option.eq_ignore_ascii_case(name))?;
+    Some(format!("did you mean --{option}?"))
 }
 
 pub(crate) fn completions(shell: Shell) -> String {

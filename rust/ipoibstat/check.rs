@@ -1,94 +1,179 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Why a peer cannot be reached: a walk from the link to the peer's MTU, up to the first broken step.
+//! What is wrong with this node, and on the way to each peer.
 //!
-//! Each round sends the peer a packet, which has the stack and the driver resolve what they lack, and
-//! then looks at their state. The rounds end when every step passes, or at the timeout. That state
-//! outlasts a peer, so no check passes unless the peer has answered.
+//! [`reach`] walks from the link to each peer's answer, up to the first broken step. [`examine`]
+//! then looks for the faults that let a packet through, and [`node`] for those of this node.
 
-mod echo;
+mod arp;
+mod examine;
 mod mtu;
+mod node;
+mod ports;
 mod probe;
+mod reach;
+mod report;
 mod step;
 mod target;
-mod udp;
 mod walk;
 
 use crate::{
-    exit::{Error, Result},
+    exit::{joined, Error, Result, Status},
     host::Host,
-    select::Selection,
+    keyword::LinkState,
+    name::Name,
+    record::Link,
+    select::{Named, Selection},
 };
-use probe::Probe;
-use serde::Serialize;
+use report::Report;
+pub(crate) use report::{text, Found};
 use std::{
+    collections::{BTreeMap, BTreeSet},
     net::IpAddr,
-    thread::sleep,
-    time::{Duration, Instant},
+    thread,
+    time::Duration,
 };
 use step::Step;
 use target::Target;
 use walk::Walk;
 
-const ROUND: Duration = Duration::from_millis(250);
+/// What the report of a link calls it, unless the command line has named it.
+const THIS_NODE: &str = "this node";
+/// How many of this node's links are checked at once.
+const LINKS_AT_ONCE: usize = 32;
 
-/// What the check of one peer has found. Its fields are the keys of the JSON.
-#[derive(Default, Serialize)]
-pub(crate) struct Report {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) address: Option<IpAddr>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    interface: Option<String>,
-    pub(crate) ok: bool,
-    pub(crate) peer: String,
-    pub(crate) steps: Vec<Step>,
+pub(crate) struct Request<'a> {
+    /// The interfaces by which to reach the peers.
+    pub(crate) selection: &'a Selection,
+    pub(crate) timeout: Duration,
+    /// A link with this rate is good enough, even if both its ends support more.
+    pub(crate) accepted_mbps: Option<u32>,
 }
 
-/// The report on one peer, by way of the interfaces that have been selected.
-pub(crate) fn run(peer: &str, selection: &Selection, timeout: Duration) -> Result<Report> {
-    let read = || -> Result<Host> {
-        let mut host = Host::read()?;
-        host.links.retain(|link| selection.has_link(&link.name));
-        Ok(host)
+/// What a name stands for.
+enum Subject {
+    Links(Vec<String>),
+    Peer(Target),
+}
+
+/// The links that are in use, or else the first, which then says that it is down.
+fn links_in_use(host: &Host) -> Subject {
+    let open = host
+        .links
+        .iter()
+        .filter(|link| link.state != LinkState::Down);
+    let mut names = Vec::from_iter(open.map(|link| link.name.clone()));
+    if names.is_empty() {
+        names.extend(host.links.first().map(|link| link.name.clone()));
+    }
+    Subject::Links(names)
+}
+
+/// A node's own name often leads to the loopback device, or to another of its networks.
+fn is_this_node(host: &Host, name: &Name) -> bool {
+    let is_ours = |address: IpAddr| {
+        address.is_loopback() || host.addresses.iter().any(|it| it.address == address)
     };
-    let target = Target::find(&read()?, peer)?;
-    let deadline = Instant::now() + timeout;
-    let mut probe = Probe::new(target.address)?;
-    loop {
-        // Nothing is sent where there is no carrier, or by another network.
-        let answer = match Walk::new(&read()?, target)?.locally() {
-            Ok(()) => probe.is_answered(Probe::SMALLEST, ROUND),
-            Err(_) => Ok(false),
-        };
-        let outcome = probe.outcome(answer)?;
-
-        let host = read()?;
-        let mut walk = Walk::new(&host, target)?;
-        let ended = walk
-            .wholly(&outcome)
-            .and_then(|limit| mtu::check(&mut probe, &limit));
-        let ok = ended.is_ok();
-        if !ended.as_ref().is_err_and(|step| step.may_pass) || Instant::now() >= deadline {
-            let (Ok(last) | Err(last)) = ended;
-            walk.passed.push(last);
-            return Ok(Report {
-                address: Some(target.address.ip()),
-                interface: Some(walk.link.name.clone()),
-                ok,
-                peer: peer.into(),
-                steps: walk.passed,
-            });
-        }
-        sleep(ROUND);
-    }
+    name.addresses.iter().any(|it| is_ours(it.ip()))
 }
 
-/// The report on a peer whose check an error has prevented.
-pub(crate) fn unchecked(peer: &str, error: &Error) -> Report {
-    let step = Step::broken("start", &error.message, "This peer has not been checked.");
-    Report {
-        peer: peer.into(),
-        steps: vec![step],
-        ..Report::default()
+fn subject(host: &Host, text: &str, named: Result<Named>) -> Result<Subject> {
+    Ok(match named? {
+        Named::Links(names) => Subject::Links(names),
+        Named::Peer(name) if is_this_node(host, &name) => links_in_use(host),
+        Named::Peer(name) => Subject::Peer(Target::find(host, text, name)?),
+    })
+}
+
+/// The steps of each of these links of this node.
+fn check_links(
+    request: &Request<'_>,
+    names: &BTreeSet<String>,
+) -> Result<BTreeMap<String, Vec<Step>>> {
+    // The rails that are not selected can answer ARP too.
+    let (host, mut steps) = (&Host::read()?, BTreeMap::new());
+    let links = Vec::from_iter(host.links.iter().filter(|link| names.contains(&link.name)));
+    for some in links.chunks(LINKS_AT_ONCE) {
+        let check = |link: &Link| (link.name.clone(), node::check(request, host, link));
+        thread::scope(|scope| {
+            let threads = Vec::from_iter(some.iter().map(|link| scope.spawn(move || check(link))));
+            steps.extend(threads.into_iter().map(joined));
+        });
     }
+    Ok(steps)
+}
+
+/// Checks all the names side by side. With none, it checks this node.
+pub(crate) fn run(request: &Request<'_>, names: Vec<(String, Result<Named>)>) -> Result<Found> {
+    let host = reach::read_host(request)?;
+    let find = |(text, named): (String, _)| (subject(&host, &text, named), text);
+    let mut subjects = Vec::from_iter(names.into_iter().map(find));
+    if subjects.is_empty() {
+        subjects.push((Ok(links_in_use(&host)), THIS_NODE.into()));
+    }
+    let (mut targets, mut named, mut used) = (Vec::new(), BTreeSet::new(), BTreeSet::new());
+    for (subject, _) in &subjects {
+        match subject {
+            Ok(Subject::Links(names)) => named.extend(names.iter().cloned()),
+            Ok(Subject::Peer(target)) => {
+                let link = Walk::new(&host, *target)?.link;
+                used.extend(link.is_up().then(|| link.name.clone()));
+                targets.push(*target);
+            }
+            Err(_) => {}
+        }
+    }
+    let (links, peers) = thread::scope(|scope| {
+        let links = scope.spawn(|| check_links(request, &(&named | &used)));
+        let peers = reach::run(request, &targets);
+        (joined(links), peers)
+    });
+    let (links, mut peers, mut found) = (links?, peers?.into_iter(), Found::default());
+
+    let of_link = |peer: &str, name: &String| {
+        let gone = || {
+            vec![unchecked(&Error::not_found(
+                "the interface has gone".into(),
+            ))]
+        };
+        Report::new(
+            peer,
+            Some(name.clone()),
+            None,
+            links.get(name).cloned().unwrap_or_else(gone),
+        )
+    };
+    for (subject, text) in subjects {
+        match subject {
+            Ok(Subject::Links(names)) => names.iter().for_each(|it| found.add(of_link(&text, it))),
+            Ok(Subject::Peer(target)) => {
+                let way = peers.next().unwrap_or_default();
+                let address = Some(target.address.ip());
+                let mut report = Report::new(&text, Some(way.link), address, way.steps);
+                found.add_faults(&mut report, way.further);
+                found.add(report);
+            }
+            Err(error) => {
+                found.status = found.status.max(error.report());
+                found.add(Report::new(&text, None, None, vec![unchecked(&error)]));
+            }
+        }
+    }
+    // The peers' reports have these links' first steps, and only a fault adds one of their own.
+    for name in used.difference(&named) {
+        let mut report = of_link(THIS_NODE, name);
+        let steps = std::mem::take(&mut report.steps);
+        found.add_faults(&mut report, steps.into_iter().skip(2).collect());
+        if !report.steps.is_empty() {
+            found.add(report);
+        }
+    }
+    found.status = found
+        .status
+        .max(Status::of_health(found.reports.iter().all(|it| it.ok)));
+    Ok(found)
+}
+
+fn unchecked(error: &Error) -> Step {
+    Step::broken("start", &error.message, "This peer has not been checked.")
 }

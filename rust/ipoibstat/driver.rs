@@ -15,17 +15,20 @@ use netlink_packet_generic::{
     },
     GenlFamily, GenlMessage,
 };
-use netlink_packet_utils::{Emitable, ParseableParametrized};
+use netlink_packet_utils::{nla::DefaultNla, Emitable, ParseableParametrized};
 use netlink_sys::{protocols::NETLINK_GENERIC, Socket};
-use proto::status;
+use proto::status::{self, Filter};
 use rustix::event::{poll, PollFd, PollFlags};
 use std::{io, time::Duration};
 
-/// A request with a command and no attributes.
+/// The peers that a dump is to have: those that match each of these.
+pub(crate) type Query = Vec<(Filter, u64)>;
+
 #[derive(Debug)]
 struct Request {
     family: u16,
     command: u8,
+    filters: Vec<DefaultNla>,
 }
 
 impl GenlFamily for Request {
@@ -48,10 +51,12 @@ impl GenlFamily for Request {
 
 impl Emitable for Request {
     fn buffer_len(&self) -> usize {
-        0
+        self.filters.as_slice().buffer_len()
     }
 
-    fn emit(&self, _: &mut [u8]) {}
+    fn emit(&self, buffer: &mut [u8]) {
+        self.filters.as_slice().emit(buffer);
+    }
 }
 
 #[derive(Default)]
@@ -85,6 +90,13 @@ impl Family {
         Ok(family)
     }
 
+    pub(crate) fn find_if_loaded() -> io::Result<Option<Self>> {
+        match Self::find() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            other => other.map(Some),
+        }
+    }
+
     fn learn(&mut self, attribute: GenlCtrlAttrs) {
         match attribute {
             GenlCtrlAttrs::FamilyId(id) => self.id = id,
@@ -98,10 +110,14 @@ impl Family {
         }
     }
 
-    pub(crate) fn dump(&self, command: u8) -> io::Result<Vec<Message>> {
+    pub(crate) fn dump(&self, command: u8, query: &[(Filter, u64)]) -> io::Result<Vec<Message>> {
+        let attribute = |&(filter, value): &(_, u64)| {
+            DefaultNla::new(filter as u16, value.to_ne_bytes().into())
+        };
         let request = GenlMessage::from_payload(Request {
             family: self.id,
             command,
+            filters: query.iter().map(attribute).collect(),
         });
         let answers = netlink::ask(NETLINK_GENERIC, NLM_F_DUMP, request)?;
         answers.iter().map(|answer| parse(answer)).collect()

@@ -2,11 +2,16 @@
 
 //! How the command ends: its output, its errors and its exit status.
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    panic::resume_unwind,
+    thread::ScopedJoinHandle,
+};
 
 /// The exit status. Of several results, the greatest counts.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Status {
+    #[default]
     Success = 0,
     Unhealthy = 1,
     Usage = 2,
@@ -66,4 +71,9 @@ pub(crate) fn try_print(text: &str) -> Result<bool> {
 
 pub(crate) fn print(text: &str) -> Result<()> {
     try_print(text).map(drop)
+}
+
+/// The result of a thread. If that has panicked, so does this one.
+pub(crate) fn joined<T>(thread: ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|panic| resume_unwind(panic))
 }

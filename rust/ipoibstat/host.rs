@@ -4,27 +4,22 @@
 
 use crate::{
     advice,
-    driver::Family,
-    record::{Child, Link, Message, Record},
-    stack::{self, Address, Device, Neighbour},
+    driver::{Family, Query},
+    keyword::Driver,
+    neighbour::{self, Neighbour},
+    record::{Child, Link, Message, Peer, Record},
+    stack::{self, Address, Device},
+    stock,
 };
-use proto::status;
+use proto::status::{self, Filter};
 use std::{collections::BTreeMap, io};
 
-/// Each link, with its children and the records that follow it in the dump.
+/// Each link, with the groups and the drops that follow it in the dump.
 fn gather(messages: Vec<Message>) -> Vec<Link> {
-    let (mut links, mut children) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    let mut links = Vec::new();
     for (_, record) in messages {
         match (record, links.last_mut()) {
-            (Record::Link(link), _) => {
-                if let Some(parent) = link.parent.clone() {
-                    let (name, pkey) = (link.name.clone(), link.pkey);
-                    let siblings = children.entry(parent).or_default();
-                    siblings.push(Child { name, pkey });
-                }
-                links.push(link);
-            }
-            (Record::Peer(peer), Some(link)) => link.peers.push(peer),
+            (Record::Link(link), _) => links.push(link),
             (Record::Group(group), Some(link)) => link.groups.push(group),
             (Record::Drops { cause, count }, Some(link)) => {
                 link.drops.extend([(cause.into(), count)])
@@ -32,14 +27,30 @@ fn gather(messages: Vec<Message>) -> Vec<Link> {
             _ => {}
         }
     }
-    for link in &mut links {
-        link.advice = advice::for_link(&link.state);
-        link.children = children.remove(&link.name).unwrap_or_default();
-    }
     links
 }
 
+fn add_children_and_advice(links: &mut [Link]) {
+    let mut children = BTreeMap::<_, Vec<_>>::new();
+    for link in &*links {
+        if let Some(parent) = link.parent.clone() {
+            let (name, pkey) = (link.name.clone(), link.pkey);
+            children
+                .entry(parent)
+                .or_default()
+                .push(Child { name, pkey });
+        }
+    }
+    for link in links {
+        link.advice = advice::for_link(&link.state);
+        link.children = children.remove(&link.name).unwrap_or_default();
+    }
+}
+
+#[derive(Default)]
 pub(crate) struct Host {
+    /// There if `ipoib_rs` is loaded.
+    pub(crate) family: Option<Family>,
     pub(crate) links: Vec<Link>,
     pub(crate) devices: Vec<Device>,
     pub(crate) addresses: Vec<Address>,
@@ -47,35 +58,76 @@ pub(crate) struct Host {
 }
 
 impl Host {
+    /// Reads the links of both drivers, without their peers, of which there can be thousands.
     pub(crate) fn read() -> io::Result<Self> {
-        let mut links = gather(Family::find()?.dump(status::DUMP)?);
-        let host = Self {
-            links: Vec::new(),
-            devices: stack::devices()?,
+        let (family, devices) = (Family::find_if_loaded()?, stack::devices()?);
+        // No peer has queue pair 0.
+        let dump = |family: &Family| family.dump(status::DUMP, &[(Filter::Qpn, 0)]);
+        let links = gather(family.as_ref().map(dump).transpose()?.unwrap_or_default());
+        let mut host = Self {
+            family,
+            links,
+            devices,
             addresses: stack::addresses()?,
-            neighbours: stack::neighbours()?,
+            neighbours: neighbour::all()?,
         };
-        links.iter_mut().for_each(|link| host.add_addresses(link));
-        Ok(Self { links, ..host })
-    }
-
-    pub(crate) fn read_if_loaded() -> io::Result<Option<Self>> {
-        match Self::read() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            other => other.map(Some),
+        if stock::is_loaded() {
+            let is_ours =
+                |device: &Device| host.links.iter().any(|it| it.ifindex == Some(device.index));
+            let links = stock::links(&host.devices, is_ours);
+            host.links.extend(links);
         }
+        add_children_and_advice(&mut host.links);
+        Ok(host)
     }
 
-    /// Gives each peer of a link its IP addresses.
-    fn add_addresses(&self, link: &mut Link) {
-        let mut addresses: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    pub(crate) fn read_with_peers() -> io::Result<Self> {
+        let mut host = Self::read()?;
+        host.read_peers(&[Query::new()])?;
+        Ok(host)
+    }
+
+    /// Gives the links at least those of their peers that match any of the queries.
+    pub(crate) fn read_peers(&mut self, queries: &[Query]) -> io::Result<()> {
+        let mut links = std::mem::take(&mut self.links);
+        for (family, query) in self
+            .family
+            .iter()
+            .flat_map(|it| queries.iter().map(move |query| (it, query)))
+        {
+            for (name, record) in family.dump(status::Record::Peer.dump_command(), query)? {
+                let link = links.iter_mut().find(|it| Some(&it.name) == name.as_ref());
+                if let (Record::Peer(peer), Some(link)) = (record, link) {
+                    link.peers.push(peer);
+                }
+            }
+        }
+        links.iter_mut().for_each(|link| self.add_neighbours(link));
+        self.links = links;
+        Ok(())
+    }
+
+    /// Puts a link's peers in order, each once and with its IP addresses.
+    fn add_neighbours(&self, link: &mut Link) {
+        let mut peers = std::mem::take(&mut link.peers);
+        if link.driver == Driver::Stock {
+            peers.extend(
+                self.neighbours_of(link)
+                    .map(|it| Peer::of_neighbour(it.at, &link.mode)),
+            );
+        }
+        peers.sort_by_key(Peer::destination);
+        peers.dedup_by_key(|peer| peer.destination());
         for Neighbour { address, at, .. } in self.neighbours_of(link) {
-            let key = (at.destination.gid, at.destination.qpn.get());
-            addresses.entry(key).or_default().push(*address);
+            if let Ok(index) = peers.binary_search_by_key(&at.destination, Peer::destination) {
+                peers[index].addresses.push(*address);
+            }
         }
-        for peer in &mut link.peers {
-            peer.addresses = addresses.remove(&(peer.gid, peer.qpn)).unwrap_or_default();
-        }
+        link.peers = peers;
+    }
+
+    pub(crate) fn device(&self, index: u32) -> Option<&Device> {
+        self.devices.iter().find(|device| device.index == index)
     }
 
     /// The name serves only with a driver that gives no index, because a rename can change it.

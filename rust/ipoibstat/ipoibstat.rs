@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Shows, checks and monitors the interfaces of `ipoib_rs`.
+//! Shows, checks and monitors the interfaces of `ipoib_rs` and `ib_ipoib`.
 
 #![forbid(unsafe_code)]
 
@@ -11,25 +11,35 @@ mod check;
 mod driver;
 mod event;
 mod exit;
+mod expect;
+mod fabric;
 mod host;
+mod hostlist;
 mod keyword;
 mod lookup;
 mod name;
+mod neighbour;
 mod netlink;
+mod port;
 mod prometheus;
+mod rails;
 mod record;
 mod select;
 mod show;
 mod stack;
+mod stock;
+mod sysctl;
 #[cfg(test)]
 mod tests;
+mod tuning;
 mod watch;
 
 use arguments::{Action, Arguments};
 use exit::{print, Error, Result, Status};
 use host::Host;
+use keyword::Driver;
 use lookup::Key;
-use select::Selection;
+use select::{Named, Selection};
 use serde::Serialize;
 use std::{io, process::ExitCode, time::Duration};
 
@@ -44,12 +54,16 @@ fn print_list<T: Serialize>(
     })
 }
 
-/// Reads the host, which must have an interface of the driver.
+/// Reads the host, which must have an IPoIB interface.
 fn read_host() -> Result<Host> {
     let host = Host::read()?;
+    if host.family.is_none() && !stock::is_loaded() {
+        let why = "the module ipoib_rs is not loaded, and neither is ib_ipoib";
+        return Err(io::Error::other(why).into());
+    }
     if host.links.is_empty() {
         return Err(Error::not_found(
-            "no interface of ipoib_rs in this network namespace".into(),
+            "no interface of ipoib_rs or ib_ipoib in this network namespace".into(),
         ));
     }
     Ok(host)
@@ -68,23 +82,29 @@ fn show(arguments: &Arguments) -> Result<Status> {
     print_list(arguments, &host.links, |links| {
         show::links(links, statistics)
     })?;
-    Ok(Status::of_health(selection.is_healthy(&host)))
+    let status = Status::of_health(selection.is_healthy(&host));
+    Ok(status.max(expect::report(&arguments.expectations, &host.links)))
 }
 
 /// Checks `peers` and each name that is not this host's. One that fails stops no other.
 fn check(arguments: &Arguments, peers: &[String], timeout: Duration) -> Result<Status> {
-    let (selection, more_peers) = Selection::of_links(&read_host()?, &arguments.names)?;
-    let (mut reports, mut status) = (Vec::new(), Status::Success);
-    for peer in peers.iter().chain(&more_peers) {
-        let report = check::run(peer, &selection, timeout).unwrap_or_else(|error| {
-            status = status.max(error.report());
-            check::unchecked(peer, &error)
-        });
-        status = status.max(Status::of_health(report.ok));
-        reports.push(report);
-    }
-    print_list(arguments, &reports, show::checks)?;
-    Ok(status)
+    let host = read_host()?;
+    let (selection, more_peers) = Selection::of_links(&host, &arguments.names)?;
+    let peers = peers.iter().cloned().zip(Named::find_all(&host, peers));
+    let more_peers = more_peers
+        .into_iter()
+        .map(|(text, name)| (text, Ok(Named::Peer(name))));
+    let request = check::Request {
+        selection: &selection,
+        timeout,
+        accepted_mbps: expect::lowest_rate(&arguments.expectations),
+    };
+    let found = check::run(&request, peers.chain(more_peers).collect())?;
+    print_list(arguments, &found.reports, |_| check::text(&found))?;
+    let links = selection.apply(host).links;
+    Ok(found
+        .status
+        .max(expect::report(&arguments.expectations, &links)))
 }
 
 /// Looks up `key` and each name that is not this host's.
@@ -93,7 +113,7 @@ fn lookup(arguments: &Arguments, key: Key) -> Result<Status> {
     let (selection, more_keys) = Selection::of_links(&host, &arguments.names)?;
     let host = selection.apply(host);
     let mut keys = vec![key];
-    for text in more_keys {
+    for (text, _) in more_keys {
         keys.push(Key::parse(&text).map_err(|why| Error::usage(format!("\"{text}\" is {why}")))?);
     }
     let (mut found, mut status) = (Vec::new(), Status::Success);
@@ -115,18 +135,24 @@ fn run(arguments: &Arguments) -> Result<Status> {
         Action::Check { peers, timeout } => return check(arguments, peers, *timeout),
         Action::Lookup(key) => return lookup(arguments, *key),
         Action::Watch { interval, count } => {
-            watch::run(&select(arguments)?.1, *interval, *count, arguments.json)?;
+            let (host, selection) = select(arguments)?;
+            let has_our_links = host.links.iter().any(|it| it.driver == Driver::Ours);
+            watch::run(&selection, has_our_links, *interval, *count, arguments.json)?;
         }
         Action::Prometheus(file) => {
             let host = match arguments.names.is_empty() {
-                true => Host::read_if_loaded()?,
-                false => Some(select(arguments)?.0),
+                true => Host::read_with_peers()?,
+                false => select(arguments)?.0,
             };
-            let text = prometheus::metrics(host.as_ref(), arguments.statistics);
+            let text = prometheus::metrics(&host, &arguments.expectations, arguments.statistics);
             match file {
                 Some(file) => prometheus::replace(file, &text)?,
                 None => print(&text)?,
             }
+        }
+        Action::Advise(nodes) => {
+            let settings = tuning::hurting(&select(arguments)?.0, *nodes)?;
+            print_list(arguments, &settings, show::settings)?;
         }
         Action::Completions(shell) => print(&arguments::completions(*shell))?,
     }

@@ -42,7 +42,7 @@ keywords! {
     }
     PeerState {
         Resolving "resolving", Resolved "resolved", Stale "stale", Unreachable "unreachable",
-        Forgotten "forgotten"
+        Forgotten "forgotten", Neighbour "neighbour"
     }
     GroupState { Joining "joining", Joined "joined", Failed "failed", Forgotten "forgotten" }
     Connection { Connecting "connecting", Open "open", BackingOff "backing-off" }
@@ -54,5 +54,21 @@ keywords! {
         Rejected "connection-rejected", Unanswered "connection-unanswered",
         Malformed "connection-malformed", Closed "connection-closed", Failed "connection-failed",
         Stalled "connection-stalled"
+    }
+}
+
+/// The driver of a link.
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+pub(crate) enum Driver {
+    #[default]
+    #[serde(rename = "ipoib_rs")]
+    Ours,
+    #[serde(rename = "ib_ipoib")]
+    Stock,
+}
+
+impl fmt::Display for Driver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
     }
 }

@@ -5,8 +5,8 @@
 use crate::{
     exit::{Error, Result},
     host::Host,
+    neighbour::Neighbour,
     record::as_text,
-    stack::Neighbour,
 };
 use proto::address::Guid;
 use serde::Serialize;

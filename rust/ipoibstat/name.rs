@@ -2,8 +2,11 @@
 
 //! The ways in which people name a port or a host.
 
-use crate::record::Peer;
-use proto::address::{Gid, Guid, LinkAddress};
+use crate::{driver::Query, neighbour::Neighbour, record::Peer};
+use proto::{
+    address::{Gid, Guid, LinkAddress, PKey},
+    status::Filter,
+};
 use std::{
     io,
     net::{IpAddr, Ipv6Addr, SocketAddr, ToSocketAddrs},
@@ -17,6 +20,7 @@ pub(crate) const DISCARD_PORT: u16 = 9;
 pub(crate) struct Name {
     pub(crate) lid: Option<u64>,
     pub(crate) guid: Option<Guid>,
+    pub(crate) pkey: Option<PKey>,
     /// Written as an IPv6 address, or as part of a link address.
     pub(crate) gid: Option<Gid>,
     pub(crate) addresses: Vec<SocketAddr>,
@@ -32,6 +36,13 @@ fn link_address(name: &str) -> Option<LinkAddress> {
     Some(LinkAddress::parse(&bytes?.try_into().ok()?))
 }
 
+/// Reads a P_Key. It has four digits after `0x`, which tells it from a LID as that is mostly typed.
+fn pkey(name: &str) -> Option<PKey> {
+    let name = name.to_ascii_lowercase();
+    let digits = name.strip_prefix("0x").filter(|it| it.len() == 4)?;
+    u16::from_str_radix(digits, 16).ok().map(PKey::new)
+}
+
 impl Name {
     /// This asks the resolver, unless the name is a number or a GUID.
     pub(crate) fn parse(name: &str) -> Self {
@@ -42,6 +53,7 @@ impl Name {
         let mut this = Self {
             lid: proto::text::number(name.as_bytes()),
             guid: proto::text::guid(name.as_bytes()),
+            pkey: pkey(name),
             gid: gid.or(link_address(name).map(|it| it.destination.gid)),
             ..Self::default()
         };
@@ -52,6 +64,22 @@ impl Name {
             }
         }
         this
+    }
+
+    /// What to ask the driver for the peers that may have this name.
+    pub(crate) fn queries(&self, neighbours: &[Neighbour]) -> Vec<Query> {
+        let guids = self.guid.into_iter().chain(self.gid.map(Gid::guid));
+        let ports = guids
+            .map(|guid| (Filter::Guid, guid.0))
+            .chain(self.lid.map(|lid| (Filter::Lid, lid)));
+        let known = neighbours.iter().filter(|it| self.has_address(it.address));
+        let known = known.map(|it| it.at.destination).map(|at| {
+            vec![
+                (Filter::Guid, at.gid.guid().0),
+                (Filter::Qpn, at.qpn.get().into()),
+            ]
+        });
+        ports.map(|filter| vec![filter]).chain(known).collect()
     }
 
     pub(crate) fn has_address(&self, address: IpAddr) -> bool {

@@ -3,8 +3,10 @@
 //! Metrics in the text format of Prometheus. node_exporter already has each interface's traffic.
 
 use crate::{
+    expect::Expectation,
     host::Host,
-    keyword::{Connection, GroupState, Membership, PeerState},
+    keyword::{Connection, Driver, GroupState, Membership, PeerState},
+    port::Port,
     record::{or_dash, Drops, Link},
 };
 use std::{fmt::Display, fs, io, path::Path};
@@ -48,6 +50,11 @@ fn info(link: &Link) -> Samples {
         label("data_path", or_dash(&link.data_path)),
     ];
     vec![(labels.concat(), 1)]
+}
+
+/// Asking the port is a command to the card's firmware, so a link with carrier is spared that.
+fn is_port_active(link: &Link) -> bool {
+    link.is_up() || Port::of(link).is_active()
 }
 
 fn paths(link: &Link) -> Samples {
@@ -108,10 +115,10 @@ macro_rules! families {
     };
 }
 
-/// `host` is there if the driver is loaded. Series for each peer are many, so they are on request.
-pub(crate) fn metrics(host: Option<&Host>, with_peers: bool) -> String {
+/// Series for each peer are many, so they are on request.
+pub(crate) fn metrics(host: &Host, expectations: &[Expectation], with_peers: bool) -> String {
     let (mut links, mut peers) = (Vec::new(), Vec::new());
-    for link in host.into_iter().flat_map(|host| &host.links) {
+    for link in &host.links {
         let device = label("device", &link.name);
         for peer in link.peers.iter().filter(|_| with_peers) {
             let labels = label("gid", peer.gid) + &label("qpn", peer.qpn);
@@ -119,13 +126,33 @@ pub(crate) fn metrics(host: Option<&Host>, with_peers: bool) -> String {
         }
         links.push((device, link));
     }
-    let of_driver = families! { for is_loaded in [(String::new(), &host.is_some())];
+    let of_driver = families! { for is_loaded in [(String::new(), &host.family.is_some())];
         "driver_loaded" = single(Some(u64::from(*is_loaded))),
             "Whether the module ipoib_rs is loaded.";
     };
+    let met = Vec::from_iter(
+        expectations
+            .iter()
+            .map(|it| it.unmet(&host.links).is_none()),
+    );
+    let stated = expectations.iter().map(|it| label("expectation", it));
+    let of_expectations = families! { for is_met in Vec::from_iter(stated.zip(&met));
+        "expectation_met" = single(Some(u64::from(*is_met))),
+            "Whether the node has what --expect states.";
+    };
+    let ours = Vec::from_iter(
+        links
+            .iter()
+            .filter(|(_, it)| it.driver == Driver::Ours)
+            .cloned(),
+    );
     let of_links = families! { for link in links;
         "link_info" = info(link),
             "Where an interface is on the fabric, and how it is set up.";
+        "link_driver" = vec![(label("driver", link.driver), 1)],
+            "The driver of an interface.";
+        "link_port_active" = single(Some(is_port_active(link).into())),
+            "Whether the port of an interface is cabled and active, even if the interface is down.";
         "link_state" = vec![(label("state", &link.state), 1)],
             "The state of an interface: up, down, or the reason why it has no carrier.";
         "link_carrier" = single(Some(link.is_up().into())),
@@ -136,6 +163,8 @@ pub(crate) fn metrics(host: Option<&Host>, with_peers: bool) -> String {
             "The MTU of an interface.";
         "link_drops_total" = by_cause(&link.drops),
             "Packets that an interface dropped, by cause.";
+    };
+    let of_our_links = families! { for link in ours;
         "link_peers" = paths(link),
             "The peers of an interface, by the state of their paths.";
         "link_connections" = connections(link),
@@ -161,7 +190,7 @@ pub(crate) fn metrics(host: Option<&Host>, with_peers: bool) -> String {
         "peer_drops_total" = by_cause(&peer.drops),
             "Packets for a peer that were dropped, by cause.";
     };
-    of_driver + &of_links + &of_peers
+    of_driver + &of_expectations + &of_links + &of_our_links + &of_peers
 }
 
 /// Replaces a file so that the collector never reads half of it.

@@ -5,13 +5,13 @@
 use crate::{
     attribute::{Attribute, Attributes},
     keyword::{
-        Connection, DataPath, GroupState, LastError, LinkState, Membership, Mode, PeerState,
+        Connection, DataPath, Driver, GroupState, LastError, LinkState, Membership, Mode, PeerState,
     },
     netlink::malformed,
 };
 use netlink_packet_generic::GenlBuffer;
 use proto::{
-    address::{Gid, Guid, PKey},
+    address::{Destination, Gid, Guid, LinkAddress, PKey, Qpn},
     status::{Field, Record as Kind},
 };
 use serde::{Serialize, Serializer};
@@ -59,7 +59,9 @@ records! {
         #[serde(skip_serializing_if = "Option::is_none")] advice: Option<&'static str>,
         children: Vec<Child>,
         data_path: Option<DataPath> = DataPath,
+        driver: Driver,
         drops: Drops,
+        #[serde(skip_serializing_if = "Option::is_none")] fallback: Option<String>,
         #[serde(serialize_with = "as_text")] gid: Gid = Gid,
         group_mtu: Option<u32> = GroupMtu,
         groups: Vec<Group>,
@@ -76,10 +78,12 @@ records! {
         peers: Vec<Peer>,
         #[serde(serialize_with = "as_text")] pkey: PKey = PKey,
         port: u32 = Port,
+        port_mtu: Option<u32> = PortMtu,
         qpn: u32 = Qpn,
         rate: Option<String> = Rate,
         reason: Option<String> = Reason,
         state: LinkState = State,
+        wanted_mtu: Option<u32> = WantedMtu,
     }
     /// The notification of a link has only these.
     Carrier {
@@ -129,6 +133,12 @@ impl Link {
         self.state == LinkState::Up
     }
 
+    /// The MTU that has been set, if the broadcast group allows less.
+    pub(crate) fn capped_mtu(&self) -> Option<u32> {
+        self.wanted_mtu
+            .filter(|&wanted| self.group_mtu.is_some_and(|group| group < wanted))
+    }
+
     /// Why its rejoin of the broadcast group fails. It keeps carrier, but ARP may not reach it.
     pub(crate) fn broadcast_error(&self) -> Option<&LastError> {
         let is_broadcast = |group: &&Group| group.gid == Gid::broadcast(group.gid.partition());
@@ -137,6 +147,40 @@ impl Link {
 }
 
 impl Peer {
+    /// What the neighbour table tells of a peer, which is all that is known under `ib_ipoib`.
+    pub(crate) fn of_neighbour(at: LinkAddress, mode: &Mode) -> Self {
+        let is_connected = at.connectable && *mode == Mode::Connected;
+        Self {
+            addresses: Vec::new(),
+            bulk_connections: None,
+            connection: None,
+            connection_mtu: None,
+            drops: Drops::new(),
+            gid: at.destination.gid,
+            guid: at.destination.gid.guid(),
+            last_error: None,
+            last_error_age: None,
+            lid: None,
+            mbps: None,
+            qpn: at.destination.qpn.get(),
+            rate: None,
+            reconnections: None,
+            rx_connected: None,
+            rx_connected_bytes: None,
+            state: PeerState::Neighbour,
+            transport: if is_connected { "RC" } else { "UD" }.into(),
+            tx_bytes: None,
+            tx_packets: None,
+        }
+    }
+
+    pub(crate) fn destination(&self) -> Destination {
+        Destination {
+            gid: self.gid,
+            qpn: Qpn::new(self.qpn),
+        }
+    }
+
     /// How many bulk connections to the peer are open, if any are.
     pub(crate) fn bulk_in_use(&self) -> Option<u64> {
         self.bulk_connections.filter(|&count| count != 0)

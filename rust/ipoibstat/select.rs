@@ -3,7 +3,9 @@
 //! From the names that people have in hand to interfaces and peers.
 
 use crate::{
-    exit::{Error, Result},
+    arguments,
+    driver::Query,
+    exit::{joined, Error, Result},
     host::Host,
     keyword::{LinkState, PeerState},
     name::Name,
@@ -11,16 +13,28 @@ use crate::{
     stack,
 };
 use proto::address::Gid;
-use std::{collections::BTreeMap, net::SocketAddr, thread::sleep, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::SocketAddr,
+    thread::{self, sleep},
+    time::Duration,
+};
 
 /// How often a new peer is looked for, and the pause between looks. ARP gives up after 3 s.
 const RESOLVING: (u32, Duration) = (30, Duration::from_millis(100));
+/// The threads that ask for the addresses of a list of hosts.
+const RESOLVERS: usize = 16;
+/// Past this many dumps of a few peers, one of all costs less.
+const MAX_QUERIES: usize = 16;
 
-/// Whether `name` is the link's own, its HCA's, or `HCA:PORT`.
-fn is_called(link: &Link, name: &str) -> bool {
+/// Whether `name` is that of the link, its bond or its HCA, or is `HCA:PORT` or `HCA/PORT`.
+fn is_called(host: &Host, link: &Link, name: &str) -> bool {
+    let master = host.device_of(link).and_then(|it| host.device(it.master?));
+    let (hca, port) = name.rsplit_once([':', '/']).unwrap_or((name, ""));
     link.name == name
+        || master.is_some_and(|master| master.name == name)
         || link.hca.eq_ignore_ascii_case(name)
-        || format!("{}:{}", link.hca, link.port).eq_ignore_ascii_case(name)
+        || (link.hca.eq_ignore_ascii_case(hca) && port.parse() == Ok(link.port))
 }
 
 /// The names of the links for which `is_wanted` is true.
@@ -36,8 +50,21 @@ fn peers<'a>(host: &'a Host, name: &'a Name) -> impl Iterator<Item = (&'a Link, 
     all.filter(|(_, peer)| name.is_peer(peer))
 }
 
+/// Reads the peers that are named, or all of them if an interface or nothing is.
+fn read_peers(host: &mut Host, named: &[Named]) -> Result<()> {
+    let queries = |named: &Named| match named {
+        Named::Links(_) => vec![Query::new()],
+        Named::Peer(name) => name.queries(&host.neighbours),
+    };
+    let mut queries = Vec::from_iter(named.iter().flat_map(queries));
+    if named.is_empty() || queries.len() > MAX_QUERIES || queries.contains(&Query::new()) {
+        queries = vec![Query::new()];
+    }
+    Ok(host.read_peers(&queries)?)
+}
+
 /// Has the driver resolve a peer whose address is on one of the links, and reads the host again.
-fn look_for(host: &mut Host, name: &Name) -> Result<()> {
+fn look_for(host: &mut Host, name: &Name, all: &[Named]) -> Result<()> {
     let is_on_link = |to: &&SocketAddr| {
         stack::route(**to).is_ok_and(|route| route.gateway.is_none() && host.carries(route.device))
     };
@@ -50,6 +77,7 @@ fn look_for(host: &mut Host, name: &Name) -> Result<()> {
     for _ in 0..RESOLVING.0 {
         sleep(RESOLVING.1);
         *host = Host::read()?;
+        read_peers(host, all)?;
         if peers(host, name).any(|(_, peer)| peer.state != PeerState::Resolving) {
             break;
         }
@@ -59,19 +87,33 @@ fn look_for(host: &mut Host, name: &Name) -> Result<()> {
 
 fn no_match(name: &str) -> Error {
     Error::not_found(format!(
-        "no interface of ipoib_rs matches \"{name}\", and no peer does; --check says why a peer is missing"
+        "no interface of ipoib_rs matches \"{name}\", and no peer does; {}",
+        arguments::suggestion(name).unwrap_or("--check says why a peer is missing".into())
     ))
 }
 
 /// What one argument stands for.
-enum Named {
+pub(crate) enum Named {
     Links(Vec<String>),
     Peer(Name),
 }
 
 impl Named {
+    /// Finds each argument. A name server may be slow, so several are asked about at once.
+    pub(crate) fn find_all(host: &Host, arguments: &[String]) -> Vec<Result<Self>> {
+        let find = |part: &[String]| Vec::from_iter(part.iter().map(|it| Self::find(host, it)));
+        if arguments.len() < RESOLVERS {
+            return find(arguments);
+        }
+        thread::scope(|scope| {
+            let parts = arguments.chunks(arguments.len().div_ceil(RESOLVERS));
+            let threads = Vec::from_iter(parts.map(|part| scope.spawn(move || find(part))));
+            threads.into_iter().flat_map(joined).collect()
+        })
+    }
+
     fn find(host: &Host, argument: &str) -> Result<Self> {
-        let links = link_names(host, |link| is_called(link, argument));
+        let links = link_names(host, |link| is_called(host, link, argument));
         if !links.is_empty() {
             return Ok(Self::Links(links));
         }
@@ -81,7 +123,9 @@ impl Named {
         let name = Name::parse(argument);
         let links = link_names(host, |link| {
             let mut addresses = host.addresses_of(link);
-            name.is_port(link.lid, link.gid) || addresses.any(|it| name.has_address(it.address))
+            name.is_port(link.lid, link.gid)
+                || name.pkey == Some(link.pkey)
+                || addresses.any(|it| name.has_address(it.address))
         });
         Ok(match links.is_empty() {
             true => Self::Peer(name),
@@ -96,8 +140,12 @@ impl Named {
                 .links
                 .iter()
                 .any(|it| it.is_up() && names.contains(&it.name)),
-            Self::Peer(name) => peers(host, name)
-                .any(|(_, peer)| matches!(peer.state, PeerState::Resolved | PeerState::Stale)),
+            Self::Peer(name) => peers(host, name).any(|(_, peer)| {
+                matches!(
+                    peer.state,
+                    PeerState::Resolved | PeerState::Stale | PeerState::Neighbour
+                )
+            }),
         }
     }
 }
@@ -111,28 +159,33 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
-    /// Finds each name among the interfaces and their peers. One that matches nothing is an error.
+    /// Finds each name among the interfaces and their peers, and has the host read the peers that
+    /// are wanted. A name that matches nothing is an error.
     pub(crate) fn resolve(host: &mut Host, names: &[String]) -> Result<Self> {
+        let found = Named::find_all(host, names)
+            .into_iter()
+            .collect::<Result<Vec<_>>>()?;
         let mut this = Self::default();
-        for argument in names {
-            let named = Named::find(host, argument)?;
-            if let Named::Peer(name) = &named {
-                if peers(host, name).next().is_none() {
-                    look_for(host, name)?;
+        read_peers(host, &found)?;
+        for (argument, named) in names.iter().zip(&found) {
+            match named {
+                Named::Peer(name) if peers(host, name).next().is_none() => {
+                    look_for(host, name, &found)?;
+                    peers(host, name).next().ok_or_else(|| no_match(argument))?;
                 }
-                peers(host, name).next().ok_or_else(|| no_match(argument))?;
+                _ => {}
             }
-            this.add(host, named);
         }
+        found.into_iter().for_each(|named| this.add(host, named));
         Ok(this)
     }
 
     /// Selects the interfaces among `names`, and returns the other names too.
-    pub(crate) fn of_links(host: &Host, names: &[String]) -> Result<(Self, Vec<String>)> {
+    pub(crate) fn of_links(host: &Host, names: &[String]) -> Result<(Self, Vec<(String, Name)>)> {
         let (mut this, mut others) = (Self::default(), Vec::new());
-        for argument in names {
-            match Named::find(host, argument)? {
-                Named::Peer(_) => others.push(argument.clone()),
+        for (argument, named) in names.iter().zip(Named::find_all(host, names)) {
+            match named? {
+                Named::Peer(name) => others.push((argument.clone(), name)),
                 links => this.add(host, links),
             }
         }

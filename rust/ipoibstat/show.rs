@@ -4,10 +4,10 @@
 
 use crate::{
     advice,
-    check::Report,
     keyword::{DataPath, LinkState, Membership},
     lookup::Found,
     record::{or_dash, Child, Drops, Group, Link, Peer},
+    tuning::Setting,
 };
 
 /// Aligned columns under `headings`, which are separated by spaces. No rows give no table.
@@ -126,6 +126,12 @@ fn link(link: &Link, with_statistics: bool) -> String {
         text += &format!(", child of {parent}");
     }
     text += "\n";
+    if let Some(why) = &link.fallback {
+        text += &format!("  driver {}: {why}\n", link.driver);
+    }
+    if let Some(wanted) = link.capped_mtu() {
+        text += &format!("  the broadcast group caps the MTU, which was set to {wanted}\n");
+    }
     if link.membership == Some(Membership::Limited) {
         text += "  limited member: it reaches only the partition's full members\n";
     }
@@ -162,24 +168,10 @@ pub(crate) fn neighbours(neighbours: &[Found<'_>]) -> String {
     table("", "ADDRESS GUID INTERFACE", neighbours.iter().map(row))
 }
 
-fn check(report: &Report) -> String {
-    let name = match report.address.map(|address| address.to_string()) {
-        Some(address) if address != report.peer => format!("{} ({address})", report.peer),
-        _ => report.peer.clone(),
-    };
-    let mut lines = match report.steps.last().filter(|_| !report.ok) {
-        Some(last) => format!("{name}: broken at {}\n", last.name),
-        None => format!("{name}: ok\n"),
-    };
-    for step in &report.steps {
-        lines += &format!("  {:10}  {:7}  {}\n", step.name, step.result, step.finding);
-        if let Some(advice) = &step.advice {
-            lines += &format!("{:23}{advice}\n", "");
-        }
+pub(crate) fn settings(settings: &[Setting]) -> String {
+    let one = |it: &Setting| format!("{}: {}\n    {}\n", it.subject, it.finding, it.cure);
+    match settings {
+        [] => "No setting that ipoibstat knows of will hurt at that size.\n".into(),
+        _ => settings.iter().map(one).collect(),
     }
-    lines
-}
-
-pub(crate) fn checks(reports: &[Report]) -> String {
-    reports.iter().map(check).collect::<Vec<_>>().join("\n")
 }

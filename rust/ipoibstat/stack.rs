@@ -1,15 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What the network stack knows, from rtnetlink: devices, addresses, routes and neighbours.
+//! What the network stack knows, from rtnetlink: devices, addresses and routes.
 
 use crate::netlink::{self, malformed};
 use netlink_packet_core::{NLM_F_ACK, NLM_F_DUMP};
 use netlink_packet_route::{
-    address::{AddressAttribute, AddressMessage, AddressMessageBuffer},
-    link::{LinkAttribute, LinkMessage, LinkMessageBuffer},
-    neighbour::{NeighbourAddress, NeighbourAttribute, NeighbourMessage, NeighbourMessageBuffer},
-    neighbour_table::{
-        NeighbourTableAttribute, NeighbourTableMessage, NeighbourTableMessageBuffer,
+    address::{AddressAttribute, AddressHeaderFlags, AddressMessage, AddressMessageBuffer},
+    link::{
+        InfoData, InfoIpoib, InfoKind, LinkAttribute, LinkFlags, LinkInfo, LinkMessage,
+        LinkMessageBuffer,
     },
     route::{
         RouteAddress, RouteAttribute, RouteMessage, RouteMessageBuffer, RouteMetric, RouteType,
@@ -25,7 +24,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket},
 };
 
-fn dump(request: RouteNetlinkMessage) -> io::Result<Vec<Vec<u8>>> {
+pub(crate) fn dump(request: RouteNetlinkMessage) -> io::Result<Vec<Vec<u8>>> {
     netlink::ask(NETLINK_ROUTE, NLM_F_DUMP, request)
 }
 
@@ -36,33 +35,75 @@ pub(crate) struct Device {
     pub(crate) name: String,
     /// The index of the bond or the VRF that it belongs to.
     pub(crate) master: Option<u32>,
+    /// The index of its parent, if that is in this namespace.
+    pub(crate) parent: Option<u32>,
+    pub(crate) is_up: bool,
+    pub(crate) has_carrier: bool,
+    pub(crate) mtu: u32,
+    /// Its link address and its broadcast address, if they are those of InfiniBand.
+    pub(crate) address: Option<[u8; LinkAddress::LEN]>,
+    pub(crate) broadcast: Option<[u8; LinkAddress::LEN]>,
+    /// It has a link kind other than `ipoib`, as a bond has.
+    pub(crate) is_of_other_kind: bool,
+    pub(crate) is_connected: bool,
     /// The packets and bytes received, and then those sent.
     pub(crate) traffic: [u64; 4],
+    /// The packets dropped and the errors in receiving, and then those in sending.
+    pub(crate) losses: [u64; 4],
+}
+
+impl Device {
+    fn learn_kind(&mut self, info: LinkInfo) {
+        match info {
+            LinkInfo::Kind(kind) => self.is_of_other_kind = kind != InfoKind::Ipoib,
+            LinkInfo::Data(InfoData::Ipoib(data)) => {
+                self.is_connected = data.contains(&InfoIpoib::Mode(1));
+            }
+            _ => {}
+        }
+    }
+}
+
+fn device(answer: &Vec<u8>) -> io::Result<Device> {
+    let message = LinkMessageBuffer::new_checked(answer).map_err(malformed)?;
+    let flags = LinkFlags::from_bits_retain(message.flags());
+    let mut device = Device {
+        index: message.link_index(),
+        is_up: flags.contains(LinkFlags::Up),
+        has_carrier: flags.contains(LinkFlags::LowerUp),
+        ..Device::default()
+    };
+    let mut is_parent_elsewhere = false;
+    // One at a time, so that an attribute that is newer than the library spoils no other.
+    for attribute in message.attributes().flatten() {
+        match LinkAttribute::parse_with_param(&attribute, AddressFamily::Unspec) {
+            Ok(LinkAttribute::IfName(name)) => device.name = name,
+            Ok(LinkAttribute::Controller(index)) => device.master = Some(index),
+            Ok(LinkAttribute::Link(index)) => device.parent = Some(index),
+            Ok(LinkAttribute::LinkNetNsId(_)) => is_parent_elsewhere = true,
+            Ok(LinkAttribute::Mtu(mtu)) => device.mtu = mtu,
+            Ok(LinkAttribute::Address(bytes)) => device.address = bytes.try_into().ok(),
+            Ok(LinkAttribute::Broadcast(bytes)) => device.broadcast = bytes.try_into().ok(),
+            Ok(LinkAttribute::LinkInfo(all)) => {
+                all.into_iter().for_each(|it| device.learn_kind(it))
+            }
+            Ok(LinkAttribute::Stats64(it)) => {
+                device.traffic = [it.rx_packets, it.rx_bytes, it.tx_packets, it.tx_bytes];
+                device.losses = [it.rx_dropped, it.rx_errors, it.tx_dropped, it.tx_errors];
+            }
+            _ => {}
+        }
+    }
+    device
+        .parent
+        .take_if(|parent| is_parent_elsewhere || *parent == device.index);
+    Ok(device)
 }
 
 pub(crate) fn devices() -> io::Result<Vec<Device>> {
-    let parse = |answer: &Vec<u8>| {
-        let message = LinkMessageBuffer::new_checked(answer).map_err(malformed)?;
-        let mut device = Device {
-            index: message.link_index(),
-            ..Device::default()
-        };
-        // One at a time, so that an attribute that is newer than the library spoils no other.
-        for attribute in message.attributes().flatten() {
-            match LinkAttribute::parse_with_param(&attribute, AddressFamily::Unspec) {
-                Ok(LinkAttribute::IfName(name)) => device.name = name,
-                Ok(LinkAttribute::Controller(index)) => device.master = Some(index),
-                Ok(LinkAttribute::Stats64(it)) => {
-                    device.traffic = [it.rx_packets, it.rx_bytes, it.tx_packets, it.tx_bytes];
-                }
-                _ => {}
-            }
-        }
-        Ok(device)
-    };
     dump(RouteNetlinkMessage::GetLink(LinkMessage::default()))?
         .iter()
-        .map(parse)
+        .map(device)
         .collect()
 }
 
@@ -71,6 +112,8 @@ pub(crate) struct Address {
     pub(crate) device: u32,
     pub(crate) address: IpAddr,
     prefix: u8,
+    /// Duplicate address detection has found another host with it.
+    pub(crate) is_duplicate: bool,
 }
 
 impl Address {
@@ -104,6 +147,7 @@ pub(crate) fn addresses() -> io::Result<Vec<Address>> {
             device: message.header.index,
             address,
             prefix: message.header.prefix_len,
+            is_duplicate: message.header.flags.contains(AddressHeaderFlags::Dadfailed),
         })
     };
     Ok(
@@ -112,67 +156,6 @@ pub(crate) fn addresses() -> io::Result<Vec<Address>> {
             .filter_map(parse)
             .collect(),
     )
-}
-
-/// An entry of the neighbour table that has an IPoIB link address.
-pub(crate) struct Neighbour {
-    pub(crate) device: u32,
-    pub(crate) address: IpAddr,
-    pub(crate) at: LinkAddress,
-}
-
-pub(crate) fn neighbours() -> io::Result<Vec<Neighbour>> {
-    let parse = |answer: &Vec<u8>| {
-        let message =
-            NeighbourMessage::parse(&NeighbourMessageBuffer::new_checked(answer).ok()?).ok()?;
-        let (mut address, mut at) = (None, None);
-        for attribute in message.attributes {
-            match attribute {
-                NeighbourAttribute::Destination(NeighbourAddress::Inet(it)) => {
-                    address = Some(it.into())
-                }
-                NeighbourAttribute::Destination(NeighbourAddress::Inet6(it)) => {
-                    address = Some(it.into())
-                }
-                NeighbourAttribute::LinkLocalAddress(bytes) => at = bytes.try_into().ok(),
-                _ => {}
-            }
-        }
-        let at = LinkAddress::parse(&at?);
-        let neighbour = Neighbour {
-            device: message.header.ifindex,
-            address: address?,
-            at,
-        };
-        (!at.destination.gid.is_multicast()).then_some(neighbour)
-    };
-    Ok(dump(RouteNetlinkMessage::GetNeighbour(
-        NeighbourMessage::default(),
-    ))?
-    .iter()
-    .filter_map(parse)
-    .collect())
-}
-
-/// How often the neighbour table of this address's IP version has had no room for an entry.
-///
-/// A send does not tell: raw and UDP sockets report success for such a packet over IPv4.
-pub(crate) fn neighbour_overflows(address: IpAddr) -> io::Result<u64> {
-    let mut request = NeighbourTableMessage::default();
-    request.header.family = match address {
-        IpAddr::V4(_) => AddressFamily::Inet,
-        IpAddr::V6(_) => AddressFamily::Inet6,
-    };
-    for answer in dump(RouteNetlinkMessage::GetNeighbourTable(request))? {
-        let message = NeighbourTableMessageBuffer::new_checked(&answer).map_err(malformed)?;
-        for attribute in message.attributes().flatten() {
-            if let Ok(NeighbourTableAttribute::Stats(it)) = Parseable::parse(&attribute) {
-                return Ok(it.table_fulls);
-            }
-        }
-    }
-    // A kernel with IPv6 disabled has no such table.
-    Ok(0)
 }
 
 /// A UDP socket that is connected to an address.
@@ -191,6 +174,7 @@ pub(crate) fn udp_socket(to: SocketAddr) -> io::Result<UdpSocket> {
 pub(crate) struct Route {
     pub(crate) device: u32,
     pub(crate) gateway: Option<IpAddr>,
+    pub(crate) source: Option<Ipv4Addr>,
     /// The route's own MTU, or a path MTU that has been learnt.
     pub(crate) mtu: Option<u32>,
     /// The address is one of this host's.
@@ -235,6 +219,7 @@ pub(crate) fn route(to: SocketAddr) -> io::Result<Route> {
             | RouteAttribute::Via(RouteVia::Inet6(it)) => {
                 route.gateway = Some(it.into());
             }
+            RouteAttribute::PrefSource(RouteAddress::Inet(it)) => route.source = Some(it),
             RouteAttribute::Metrics(metrics) => {
                 route.mtu = metrics.into_iter().find_map(|metric| match metric {
                     RouteMetric::Mtu(mtu) => Some(mtu),

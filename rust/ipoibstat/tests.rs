@@ -107,17 +107,15 @@ fn watch_names_bulk_connections_only_while_there_are_some() {
 fn metrics_count_bulk_connections_apart_from_the_others() {
     let host = Host {
         links: vec![link(&[Some(2), Some(3), None])],
-        devices: Vec::new(),
-        addresses: Vec::new(),
-        neighbours: Vec::new(),
+        ..Host::default()
     };
-    let brief = prometheus::metrics(Some(&host), false);
+    let brief = prometheus::metrics(&host, &[], false);
     assert!(brief.contains("# TYPE ipoib_link_bulk_connections gauge\n"));
     assert!(brief.contains("ipoib_link_bulk_connections{device=\"ib0\"} 5\n"));
     assert!(brief.contains("ipoib_link_connections{device=\"ib0\",state=\"open\"} 0\n"));
     assert!(!brief.contains("ipoib_peer_"));
 
-    let full = prometheus::metrics(Some(&host), true);
+    let full = prometheus::metrics(&host, &[], true);
     let is_of_peer = |line: &&str| line.starts_with("ipoib_peer_bulk_connections");
     assert_eq!(
         Vec::from_iter(full.lines().filter(is_of_peer)),

@@ -6,7 +6,8 @@ use crate::{
     driver::{Family, Monitor},
     event::{Event, Rates},
     exit::{try_print, Result},
-    record::{Message, Record},
+    host::Host,
+    record::{Link, Message, Record},
     select::Selection,
     stack,
 };
@@ -14,8 +15,11 @@ use proto::status::Record as Kind;
 use rustix::io::Errno;
 use std::{
     collections::{BTreeMap, BTreeSet},
+    thread::sleep,
     time::{Duration, Instant, SystemTime},
 };
+
+const POLLING: Duration = Duration::from_secs(1);
 
 /// The packets and bytes received and sent so far, by interface. A peer also has its GUID and QPN.
 type Counts = BTreeMap<(String, Option<(String, u32)>), [u64; 4]>;
@@ -31,8 +35,8 @@ fn counts(selection: &Selection, links: &BTreeSet<String>) -> Result<Counts> {
     let mut counts: Counts = devices
         .map(|device| ((device.name, None), device.traffic))
         .collect();
-    if selection.names_peers() {
-        for message in Family::find()?.dump(Kind::Peer.dump_command())? {
+    if let Some(family) = Family::find_if_loaded()?.filter(|_| selection.names_peers()) {
+        for message in family.dump(Kind::Peer.dump_command(), &[])? {
             let (Some(link), Record::Peer(it)) = message else {
                 continue;
             };
@@ -91,8 +95,48 @@ fn changes(selection: &Selection, messages: Vec<Message>) -> Events {
 
 /// The present state of each link that has been selected, as an event.
 fn present_links(selection: &Selection) -> Result<Events> {
-    let links = Family::find()?.dump(Kind::Link.dump_command())?;
-    Ok(changes(selection, links))
+    let message = |link: Link| (Some(link.name.clone()), Record::Link(link));
+    Ok(changes(
+        selection,
+        Host::read()?.links.into_iter().map(message).collect(),
+    ))
+}
+
+/// Where changes come from. `ib_ipoib` announces none, so its links are read again at an interval.
+enum Source {
+    Notifications(Monitor),
+    /// The last line of each link.
+    Polling(BTreeMap<Option<String>, String>),
+}
+
+impl Source {
+    /// The state of each link, less those that have not changed since they were last polled.
+    fn links(&mut self, selection: &Selection) -> Result<Events> {
+        let mut events = present_links(selection)?;
+        if let Self::Polling(seen) = self {
+            events.retain(|(name, event)| {
+                let line = event.text(None, Duration::ZERO);
+                seen.insert(name.clone(), line.clone()) != Some(line)
+            });
+        }
+        Ok(events)
+    }
+
+    /// The changes that come next, or none after `timeout`.
+    fn wait(&mut self, selection: &Selection, timeout: Option<Duration>) -> Result<Events> {
+        let Self::Notifications(monitor) = self else {
+            sleep(timeout.map_or(POLLING, |it| it.min(POLLING)));
+            return self.links(selection);
+        };
+        match monitor.wait(timeout) {
+            Ok(messages) => Ok(changes(selection, messages)),
+            Err(error) if Errno::from_io_error(&error) == Some(Errno::NOBUFS) => {
+                let overflow = [(None, Event::Overflow)].into_iter();
+                Ok(overflow.chain(self.links(selection)?).collect())
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
 }
 
 /// Returns whether anything still reads the output.
@@ -106,13 +150,17 @@ fn emit(events: Events, json: bool) -> Result<bool> {
 /// Runs until `count` intervals have passed. With an interval of zero it wakes only for a change.
 pub(crate) fn run(
     selection: &Selection,
+    has_our_links: bool,
     interval: Duration,
     mut count: Option<u64>,
     json: bool,
 ) -> Result<()> {
     // This comes first, so that no change falls between the dump and the subscription.
-    let monitor = Monitor::new()?;
-    let (mut events, mut links) = (present_links(selection)?, BTreeSet::new());
+    let mut source = match has_our_links {
+        true => Source::Notifications(Monitor::new()?),
+        false => Source::Polling(BTreeMap::new()),
+    };
+    let (mut events, mut links) = (source.links(selection)?, BTreeSet::new());
     let mut last: Option<(Instant, Counts)> = None;
     loop {
         links.extend(events.iter().filter_map(|(name, _)| name.clone()));
@@ -128,13 +176,6 @@ pub(crate) fn run(
             return Ok(());
         }
         let elapsed = last.as_ref().map(|(at, _)| at.elapsed());
-        events = match monitor.wait(elapsed.map(|it| interval.saturating_sub(it))) {
-            Ok(messages) => changes(selection, messages),
-            Err(error) if Errno::from_io_error(&error) == Some(Errno::NOBUFS) => {
-                let overflow = [(None, Event::Overflow)].into_iter();
-                overflow.chain(present_links(selection)?).collect()
-            }
-            Err(error) => return Err(error.into()),
-        };
+        events = source.wait(selection, elapsed.map(|it| interval.saturating_sub(it)))?;
     }
 }

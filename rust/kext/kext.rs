@@ -27,6 +27,16 @@ pub fn online_cpus() -> u32 {
     unsafe { sys::num_online_cpus() }
 }
 
+/// Has the module of this name unloaded when it is dropped, if one is loaded then. That sleeps.
+pub struct Twin(pub &'static CStr);
+
+impl Drop for Twin {
+    fn drop(&mut self) {
+        // SAFETY: The name is a C string that outlives the call.
+        unsafe { sys::sys_twin_unload(self.0.as_char_ptr()) }
+    }
+}
+
 /// While this lives, the task's allocations start no I/O to free memory.
 pub struct NoIo {
     saved: c_uint,

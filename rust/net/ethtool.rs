@@ -47,14 +47,15 @@ impl Coalescing {
 
 /// A driver that answers `ethtool`.
 pub trait Ethtool: Driver {
-    /// The driver's name.
-    const NAME: &'static str;
-    /// Its version.
+    /// The driver's version.
     const VERSION: &'static str;
     /// The names of its counters.
     const COUNTERS: &'static [&'static str];
     /// The names of its private flags.
     const FLAGS: &'static [&'static str] = &[];
+
+    /// The driver's name.
+    fn name() -> &'static str;
 
     /// The firmware's version, padded with zeroes.
     fn firmware(&self) -> [u8; 32];
@@ -143,7 +144,7 @@ impl<T: Ethtool> Ops<T> {
         let dev = unsafe { Device::<T>::from_raw(dev) };
         // SAFETY: ethtool lends `info`, initialised, for writing.
         let info = unsafe { &mut *info };
-        fill(&mut info.driver, T::NAME.as_bytes());
+        fill(&mut info.driver, T::name().as_bytes());
         fill(&mut info.version, T::VERSION.as_bytes());
         fill(&mut info.fw_version, &dev.firmware());
         fill(&mut info.bus_info, dev.bus());

@@ -198,6 +198,16 @@ impl Instance {
         }
     }
 
+    /// Reports the interrupt of a receive queue as its own, if the queue has one.
+    ///
+    /// # Safety
+    ///
+    /// The locks of the invariant are held.
+    pub(crate) unsafe fn share_irq(&self, queue: u32) {
+        // SAFETY: By the invariant the instance is added, and those locks keep the queue's instance.
+        unsafe { sys::sys_napi_share_irq(self.0.napi.get(), queue) };
+    }
+
     pub(crate) fn handle(&self) -> Napi {
         Napi(self.0.clone())
     }

@@ -25,6 +25,8 @@ pub trait Status: Driver {
     const GROUP: &'static CStr;
     /// The numbers of its commands, at most eight.
     const COMMANDS: &'static [u8];
+    /// The attributes that a request may have, which are numbered below 64 and hold 64 bits.
+    const FILTERS: &'static [u16];
 
     /// Adds a device's records that follow [`Records::position`], in the order of their positions.
     /// It is called again after each error of [`Records::add`]. Anyone may ask. May sleep.
@@ -32,6 +34,7 @@ pub trait Status: Driver {
 }
 
 const MAX_COMMANDS: usize = 8;
+const MAX_ATTRIBUTE: usize = 63;
 
 /// The place of a record among those of its device. It is above zero, and does not depend on which
 /// other records exist, so a dump neither repeats nor misses one while others come and go.
@@ -67,6 +70,14 @@ impl Records {
     pub fn command(&self) -> u8 {
         // SAFETY: By the invariant a dump is in progress, and it keeps its request.
         unsafe { sys::sys_genl_dump_command(self.callback) }
+    }
+
+    /// An attribute of the request, if it has that one.
+    pub fn requested(&self, attribute: u16) -> Option<u64> {
+        let mut value = 0;
+        // SAFETY: By the invariant a dump is in progress, and it keeps its request.
+        unsafe { sys::sys_genl_dump_u64(self.callback, attribute.into(), &mut value) }
+            .then_some(value)
     }
 
     /// The position of the device's last record that has been sent, or zero.
@@ -112,6 +123,17 @@ impl<T: Status> Registration<T> {
         ops
     };
 
+    const POLICY: &'static [sys::nla_policy; MAX_ATTRIBUTE + 1] = &{
+        // SAFETY: Every field of `nla_policy` is valid as zero, which refuses the attribute.
+        let mut policy: [sys::nla_policy; MAX_ATTRIBUTE + 1] = unsafe { core::mem::zeroed() };
+        let mut index = 0;
+        while index < T::FILTERS.len() {
+            policy[T::FILTERS[index] as usize].type_ = sys::NLA_U64 as u8;
+            index += 1;
+        }
+        policy
+    };
+
     const GROUP: &'static sys::genl_multicast_group = &{
         let (mut name, text) = ([0; 16], T::GROUP.to_bytes_with_nul());
         // With too long a name, this fails at compile time.
@@ -129,6 +151,8 @@ impl<T: Status> Registration<T> {
 
         let mut raw = sys::genl_family {
             version: 1,
+            maxattr: MAX_ATTRIBUTE as c_uint,
+            policy: Self::POLICY.as_ptr(),
             n_ops: T::COMMANDS.len() as u8,
             ops: Self::OPS.as_ptr(),
             n_mcgrps: 1,

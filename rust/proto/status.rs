@@ -89,9 +89,21 @@ pub enum Field {
     TxFailed = 35,
     Ifindex = 36,
     BulkConnections = 37,
+    PortMtu = 38,
+    WantedMtu = 39,
 }
 
 impl Field {
     /// The attribute with the highest number.
-    pub const MAX: Self = Self::BulkConnections;
+    pub const MAX: Self = Self::WantedMtu;
+}
+
+/// An attribute of a request, which has 64 bits. The dump has only the peers that match each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u16)]
+#[allow(missing_docs)]
+pub enum Filter {
+    Guid = 40,
+    Qpn = 41,
+    Lid = 42,
 }

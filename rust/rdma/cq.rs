@@ -51,11 +51,9 @@ impl Cq {
         let handler = KBox::pin_init(handler, GFP_KERNEL)?;
         let context = core::ptr::from_ref(&*handler).cast_mut().cast();
         let device = pd.device().as_raw();
-        // SAFETY: The domain holds its device, whose number of vectors is fixed.
-        let vectors = unsafe { (*device).num_comp_vectors }.max(1) as u32;
         let attr = sys::ib_cq_init_attr {
             cqe: size.max(1),
-            comp_vector: vector % vectors,
+            comp_vector: pd.device().vector(vector),
             flags: 0,
         };
         // SAFETY: The domain holds its device, and the context outlives the queue.

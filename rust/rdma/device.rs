@@ -168,6 +168,12 @@ impl Device {
         self.0.clone().erase()
     }
 
+    /// The completion vector that `number` comes to, counting round those that it has.
+    pub fn vector(&self, number: u32) -> u32 {
+        // SAFETY: By the invariant of `Inner` the device is registered, so this count is fixed.
+        number % unsafe { (*self.as_raw()).num_comp_vectors }.max(1) as u32
+    }
+
     /// What it offers.
     pub fn limits(&self) -> Limits {
         let (attrs, ops) = (self.attributes(), self.ops());

@@ -35,8 +35,32 @@ takes_interfaces_and_hcas()
 	selects "child ib0" ib0,child
 	selects "child ib0" "$hca"
 	selects "child ib0" "${hca^^}:1"
+	selects "child ib0" "$hca/1"
 	exits 3 "matches \"$hca:2\"" ipoibstat "$hca:2"
 	exits 3 'matches "junk"' ipoibstat ib0 junk
+}
+
+takes_a_pkey()
+{
+	child_add red 0x8001 2 h1
+	expect_eq "$(ipoibstat --json 0x8001 | jq -r 'map(.name) | join(" ")' || :)" red "the interfaces of 0x8001"
+	selects "child ib0" 0X7FFF
+	exits 3 'matches "0x8002"' ipoibstat 0x8002
+}
+
+takes_a_bond()
+{
+	child_add first 0xffff 2 h1
+	child_add second 0xffff 3 h1
+	bond_add h1 4 first second
+	selects "first second" bond0
+}
+
+suggests_the_option_that_was_meant()
+{
+	exits 2 "a similar argument exists: '--check'" ipoibstat --chek node2
+	exits 3 "did you mean --check?" ipoibstat check "${NET4}2"
+	exits 3 "did you mean --json?" ipoibstat --check json
 }
 
 takes_this_hosts_addresses()
@@ -86,6 +110,9 @@ refuses_bad_usage()
 	exits 2 "cannot be used with" ipoibstat --watch --prometheus
 	exits 2 "not a number of seconds" ipoibstat --watch --interval nan
 	exits 2 "--check" ipoibstat --timeout 1
+	exits 2 '"9-1" is neither a number nor a rising range' ipoibstat --check 'node[9-1]'
+	exits 2 '"speed" is none of links=, rate=' ipoibstat --expect speed=400
+	exits 2 'rate= takes Gb/s, such as 400, not "fast"' ipoibstat --expect rate=fast
 }
 
 completes_its_options()
@@ -112,5 +139,5 @@ one_version_everywhere()
 
 add_cases takes_interfaces_and_hcas takes_this_hosts_addresses takes_a_peers_addresses \
 	looks_for_an_unknown_peer runs_no_other_program refuses_bad_usage completes_its_options \
-	one_version_everywhere
+	one_version_everywhere takes_a_pkey takes_a_bond suggests_the_option_that_was_meant
 run_cases "$@"

@@ -238,7 +238,7 @@ says_when_the_driver_is_not_loaded()
 {
 	ours_only
 	driver_unload ipoib_rs
-	exits 4 "the module ipoib_rs is not loaded" ipoibstat
+	exits 4 "the module ipoib_rs is not loaded, and neither is ib_ipoib" ipoibstat
 }
 
 add_cases shows_the_link shows_peers_and_their_transport shows_drops_by_cause \

@@ -20,26 +20,6 @@ setup()
 	hosts_up h1 h2
 }
 
-# reports STATUS TEXT... -- ARGUMENT...: one check ends so, and its report has each text.
-reports()
-{
-	local status=0 report texts=() wanted=$1
-
-	while shift && [[ $1 != -- ]]; do texts+=("$1"); done
-	report=$(ipoibstat --timeout 1 --check "${@:2}") || status=$?
-	echo "$report"
-	((status == wanted)) || return 1
-	for wanted in "${texts[@]}"; do
-		[[ $report == *"$wanted"* ]] || return 1
-	done
-}
-
-# breaks_at STEP ADDRESS TEXT...
-breaks_at() { wait_for reports 1 "$2: broken at $1" "${@:3}" -- "$2"; }
-
-# passes PEER [TEXT...]
-passes() { wait_for reports 0 ": ok"$'\n' "${@:2}" -- "$1"; }
-
 # afresh: both hosts forget each other now, and are healthy again after clean-up.
 afresh()
 {
@@ -177,7 +157,7 @@ known_path_passes_only_while_the_peer_answers()
 	reaches h1 h2
 	defer sm_start
 	sm_stop
-	passes "${NET4}2"
+	wait_for reports 1 "${NET4}2: ok" "this node (ib0): broken at manager" -- "${NET4}2"
 	defer cable_plug h2
 	cable_pull h2
 	reports 1 "${NET4}2: broken at" -- "${NET4}2"

@@ -3,8 +3,8 @@
 #
 # ipoib-acceptance between h1 and h2. Its ssh runs over the link under test.
 
-# shellcheck source=selftests/lib/lib.sh
-. "${0%/*}/lib/lib.sh"
+# shellcheck source=selftests/lib/links.sh
+. "${0%/*}/lib/links.sh"
 
 PARTITIONS+=' red=0x0001, ipoib: ALL=full; bare=0x0002: ALL=full;'
 PATIENCE=$((PATIENCE * 2))
@@ -177,6 +177,40 @@ stopped_by()
 	fi
 }
 
+bond_settings()
+{
+	grep -H '' "$SYSFS"/h[12]/class/net/{ib?/{mode,mtu},bond0/mtu}
+	on h1 ethtool --show-priv-flags ib1
+}
+
+# h1 has a bond of two HCAs in connected mode, and h2 one of a single HCA.
+runs_on_a_bond()
+{
+	local before
+
+	nodes_up h1 h2
+	hca_add spare enhanced=0
+	defer hca_del spare
+	wait_for port_has_link spare
+	ip link set "${LINKS[0]}" netns h1 name ib1
+	ip_on h1 "address flush dev ib0"
+	bond_add h1 1 ib1 ib0
+	ip_on h2 "address flush dev ib0"
+	net_add h2 bond0 1 "type bond mode active-backup miimon 100" "link set ib0 down" "link set ib0 master bond0"
+	set_mode connected h1
+	ip_on h1 "link set ib1 type ipoib mode connected" "link set bond0 mtu 30000"
+	reaches_on 1 h1 h2
+	before=$(bond_settings) FOUND=$(settings)
+	REMOTE_TYPE=netns accept 0 --yes bond0 h2
+	expect_eq "$(bond_settings)" "$before" "the bonds' settings"
+	reported 'datagram, MTU 2044: IPv6 multicast' passed
+	reported 'datagram, MTU 4092: ping' skipped
+	reported 'connected, MTU 65520: bulk connections are used' passed
+	reported 'connected, MTU 65520, bulk off: IPv4 data is intact' passed
+	reported 'a partition' passed
+	grep '^Currently Active Slave: ib1' "$REPORT"
+}
+
 # refused TEXT ARGUMENT...: the test does not start, and leaves no report.
 refused()
 {
@@ -198,7 +232,7 @@ mistakes_are_refused()
 }
 
 add_cases both_drivers_pass_and_are_compared changes_no_mode_unasked \
-	a_no_is_obeyed_and_a_fault_is_reported mistakes_are_refused
+	a_no_is_obeyed_and_a_fault_is_reported mistakes_are_refused runs_on_a_bond
 add_case ctrl_c_restores_the_nodes stopped_by INT
 add_case kill_restores_the_nodes stopped_by KILL
 run_cases "$@"

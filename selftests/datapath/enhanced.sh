@@ -61,6 +61,15 @@ released_reports_stay()
 	expect_eq "$(on h1 ethtool -S ib0 | grep -cE ' [rt]x_(packets|bytes):')" 4 "the count of totals"
 }
 
+# mlx5's own answers, which are what ib_ipoib gives in enhanced mode.
+mlx5_tells_its_board_and_link_settings()
+{
+	connectx_only
+	expect_in "$(on h1 ethtool -i ib0)" $' (EMULATED)\n'
+	expect_in "$(on h1 ethtool ib0)" "Auto-negotiation: off"
+	not grep EMULATED < <(on h3 ethtool -i ib0)
+}
+
 each_packet_is_counted_once()
 {
 	local sent received
@@ -371,4 +380,5 @@ add_cases child_in_another_namespace_uses_verbs child_says_that_it_needs_its_par
 	foreign_qkey_gets_a_hint child_follows_its_key_to_another_index moved_peer_is_found \
 	mlx5_keeps_its_settings mlx5_offloads_are_used mlx5_spreads_received_flows \
 	mlx5_takes_hardware_timestamps parameter_chooses_plain_verbs beside_ib_ipoib
+add_cases mlx5_tells_its_board_and_link_settings
 run_cases "$@"

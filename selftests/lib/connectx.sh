@@ -88,7 +88,7 @@ hca_take_name()
 
 hca_del() { put $MLX5/unbind "$(hca_function "$1")" && rm -r "${FABRIC_CONFIG:?}/$1"; }
 
-# The keys are cable=1|0, reregister=1, refuse_rqs=1|0 and fatal_error=1.
+# The keys are cable=1|0, reregister=1, refuse_rqs=1|0, fatal_error=1, and the faults of a cable.
 port_set()
 {
 	local setting _answer
@@ -108,7 +108,7 @@ port_is_active()
 	_ask_hca "$1" get active && [[ $_answer == 1 ]]
 }
 
-fault_clear() { :; }
+fault_clear() { [[ ! -e $FABRIC_CONFIG/${1%:1}/card ]] || port_set "$1" fault_clear=1; }
 
 fabric_counter()
 {

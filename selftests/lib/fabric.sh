@@ -157,6 +157,16 @@ fault_send_error() { port_set "$1" "fault_send_error=$2 ${3:-}"; }
 # fault_drop_over PORT BYTES: packets that this port sends with a longer payload are lost; 0 ends it.
 fault_drop_over() { port_set "$1" "fault_drop_over=$2"; }
 
+# fault_link PORT WIDTH|none SPEED|none: the link trains so when its cable is next plugged in, though
+# both ends support more.
+fault_link() { port_set "$1" "fault_width=$2" "fault_speed=$3"; }
+
+# fault_loss PORT PERCENT: that share of the datagrams that this port sends is lost.
+fault_loss() { port_set "$1" "fault_loss=$2"; }
+
+# fault_errors PORT COUNT: the port's counter of symbol errors rises by that much each second.
+fault_errors() { port_set "$1" "fault_errors=$2"; }
+
 # fault_corrupt PORT WHICH [COUNT]: the next COUNT messages of 256 bytes or more that this port
 # sends, or all, have their last byte changed after any checksum is made. Counter: corrupted.
 fault_corrupt() { port_set "$1" "fault_corrupt=$2 ${3:-}"; }

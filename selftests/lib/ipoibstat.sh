@@ -35,3 +35,42 @@ name_host()
 
 # port_gid HOST
 port_gid() { echo "$(<"/sys/class/infiniband/$(hca_device "$1")/ports/1/gids/0")"; }
+
+# reports STATUS TEXT... -- ARGUMENT...: one check ends so, and its report has each text.
+reports()
+{
+	local status=0 report texts=() wanted=$1
+
+	while shift && [[ $1 != -- ]]; do texts+=("$1"); done
+	report=$(ipoibstat --timeout 1 --check "${@:2}") || status=$?
+	echo "$report"
+	((status == wanted)) || return 1
+	for wanted in "${texts[@]}"; do
+		[[ $report == *"$wanted"* ]] || return 1
+	done
+}
+
+# breaks_at STEP ADDRESS TEXT...
+breaks_at() { wait_for reports 1 "$2: broken at $1" "${@:3}" -- "$2"; }
+
+# passes PEER [TEXT...]
+passes() { wait_for reports 0 ": ok"$'\n' "${@:2}" -- "$1"; }
+
+# put_for_now_on HOST SETTING VALUE: a sysctl of the host, until clean-up.
+put_for_now_on()
+{
+	defer on "$1" sysctl -qw "$2=$(on "$1" sysctl -n "$2")"
+	on "$1" sysctl -qw "$2=$3"
+}
+
+# second_rail ADDRESS: until clean-up, h1 has a second HCA, whose interface is ib1.
+second_rail()
+{
+	defer link_flap h1 h2
+	host_plug rail
+	defer hca_del rail
+	wait_for port_has_link rail
+	ip link set "${LINKS[0]}" netns h1 name ib1
+	on h1 ip -batch - <<<"address add $1 dev ib1"$'\nlink set ib1 up'
+	wait_for file_is "$SYSFS/h1/class/net/ib1/operstate" up
+}

@@ -126,8 +126,8 @@ port_links()
 		read -r address 2>/dev/null <"$path" || continue
 		[[ ${address//:/} == ????????????????????????"${guid#0x}" ]] || continue
 		path=${path%/address}
-		# In enhanced mode the driver is "mlx5_core[ib_ipoib]".
-		[[ $# == 1 || $(ethtool -i "${path##*/}") == "driver: "@("$2"|*"[$2]")$'\n'* ]] || continue
+		# In enhanced mode ib_ipoib is "mlx5_core[ib_ipoib]", and behind the switch ours is "ipoib_rs[ib_ipoib]".
+		[[ $# == 1 || $(ethtool -i "${path##*/}") == "driver: "@("$2"?(\[*\])|"mlx5_core[$2]")$'\n'* ]] || continue
 		LINKS+=("${path##*/}")
 	done
 }

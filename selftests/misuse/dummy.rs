@@ -92,9 +92,12 @@ impl Driver for Dummy {
 }
 
 impl Ethtool for Dummy {
-    const NAME: &'static str = "net_misuse";
     const VERSION: &'static str = "0";
     const COUNTERS: &'static [&'static str] = &[];
+
+    fn name() -> &'static str {
+        "net_misuse"
+    }
 
     fn firmware(&self) -> [u8; 32] {
         [0; 32]

@@ -158,6 +158,26 @@ attribute-sets:
         name: bulk-connections
         type: uint
         doc: How many bulk connections to a peer are open. A driver without them leaves it out.
+      -
+        name: port-mtu
+        type: uint
+        doc: The largest datagram payload that the port allows.
+      -
+        name: wanted-mtu
+        type: uint
+        doc: The MTU that has been set in datagram mode, before the broadcast group caps it.
+      -
+        name: only-guid
+        type: u64
+        doc: In a request, this leaves out the peers that have another port GUID.
+      -
+        name: only-qpn
+        type: u64
+        doc: In a request, this leaves out the peers that have another queue pair.
+      -
+        name: only-lid
+        type: u64
+        doc: In a request, this leaves out the peers that have another LID.
 
 operations:
   list:
@@ -170,6 +190,11 @@ operations:
         command in an answer, so use the other operations with them.
       attribute-set: record
       dump:
+        request: &filters
+          attributes:
+            - only-guid
+            - only-qpn
+            - only-lid
         reply:
           attributes:
             - ifindex
@@ -191,11 +216,14 @@ operations:
             - data-path
             - membership
             - group-mtu
+            - port-mtu
+            - wanted-mtu
     -
       name: peer-get
       doc: Dump the ports that the interfaces send to.
       attribute-set: record
       dump:
+        request: *filters
         reply:
           attributes:
             - ifindex
@@ -275,6 +303,8 @@ operations:
             - data-path
             - membership
             - group-mtu
+            - port-mtu
+            - wanted-mtu
     -
       name: link-ntf
       doc: |

@@ -7,6 +7,7 @@ use crate::{
     counters,
     datapath::MAX_SEGMENTS,
     interface::{control_of, Interface},
+    params,
     port::MAX_CHANNELS,
 };
 use core::ops::Range;
@@ -39,10 +40,16 @@ fn restart_with_channels(dev: &Device<Interface>, rtnl: &Rtnl, count: u32) -> Re
 }
 
 impl Ethtool for Interface {
-    const NAME: &'static str = "ipoib_rs";
     const VERSION: &'static str = proto::VERSION;
     const COUNTERS: &'static [&'static str] = counters::NAMES;
     const FLAGS: &'static [&'static str] = &["bulk-connections"];
+
+    fn name() -> &'static str {
+        match params::stands_in() {
+            true => "ipoib_rs[ib_ipoib]",
+            false => "ipoib_rs",
+        }
+    }
 
     fn firmware(&self) -> [u8; 32] {
         self.port().verbs.device().firmware()

@@ -34,10 +34,8 @@ pub(super) fn set(dev: &Device<Interface>, rtnl: &Rtnl, mode: Mode) -> Result<()
         }
         Mode::Datagram => {
             let group_mtu = dev.state.found().identity.group_mtu;
-            let limit = match dev.netdev().mtu() {
-                mtu if mtu < group_mtu => mtu.max(MIN_MTU),
-                _ => dev.port().mtu,
-            };
+            let mtu = dev.netdev().mtu();
+            let limit = (mtu < group_mtu).then_some(mtu.max(MIN_MTU));
             dev.state.change_config(rtnl, |config| {
                 (config.mode, config.datagram_mtu) = (mode, limit)
             });

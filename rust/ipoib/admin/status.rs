@@ -19,7 +19,10 @@ use net::{
     },
     Device, Netdev,
 };
-use proto::status::{self, Field, Record};
+use proto::{
+    status::{self, Field, Filter, Record},
+    text::Mode,
+};
 
 /// One interface's share of a dump.
 struct Dump<'a> {
@@ -71,6 +74,10 @@ fn link(dump: &mut Dump<'_>, dev: &Device<Interface>) -> Result {
         .escape_ascii();
     let rate = found.port.cabled.then_some(found.rate);
     let membership = found.port.membership.map(Membership::name);
+    let config = dev.state.config();
+    let wanted_mtu = config
+        .datagram_mtu
+        .filter(|_| config.mode == Mode::Datagram);
     dump.add(
         LINK,
         Record::Link,
@@ -88,7 +95,7 @@ fn link(dump: &mut Dump<'_>, dev: &Device<Interface>) -> Result {
             (Field::Lid, number(found.port.lid.map(|lid| lid.0))),
             (Field::Rate, text(&rate)),
             (Field::Mbps, number(rate.and_then(|rate| rate.mbps()))),
-            (Field::Mode, Text(&dev.state.config().mode.name())),
+            (Field::Mode, Text(&config.mode.name())),
             (Field::Mtu, Number(dev.netdev().mtu().into())),
             (Field::PKey, Text(&identity.pkey)),
             (
@@ -102,6 +109,8 @@ fn link(dump: &mut Dump<'_>, dev: &Device<Interface>) -> Result {
                 Field::GroupMtu,
                 number(cause.is_none().then_some(identity.group_mtu)),
             ),
+            (Field::PortMtu, Number(dev.port().mtu.into())),
+            (Field::WantedMtu, number(wanted_mtu)),
         ],
     )
 }
@@ -127,9 +136,12 @@ impl Status for Interface {
     const FAMILY: &'static CStr = status::FAMILY;
     const GROUP: &'static CStr = status::MONITOR;
     const COMMANDS: &'static [u8] = status::COMMANDS;
+    const FILTERS: &'static [u16] = &[Filter::Guid as u16, Filter::Qpn as u16, Filter::Lid as u16];
 
     fn report(dev: &Device<Self>, records: &mut Records) -> Result {
         let (mut last, netdev) = (records.position(), dev.netdev());
+        let filters = [Filter::Guid, Filter::Qpn, Filter::Lid];
+        let filters = filters.map(|it| (it, records.requested(it as u16)));
         let dump = &mut Dump { records, netdev };
         if last < LINK && dump.wants(Record::Link) {
             link(dump, dev)?;
@@ -142,7 +154,11 @@ impl Status for Interface {
             )?;
         }
         while let Some((position, row)) = dev.control.status().after(last) {
-            group_or_peer(dump, dev, position, row)?;
+            let allows =
+                |&(it, wanted): &(_, Option<_>)| wanted.is_none() || wanted == row.value(it);
+            if row.record() == Record::Group || filters.iter().all(allows) {
+                group_or_peer(dump, dev, position, row)?;
+            }
             last = position;
         }
         Ok(())

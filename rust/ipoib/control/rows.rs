@@ -13,7 +13,7 @@ use proto::{
     outbound,
     path::Path,
     rate::{Gbps, RateCode},
-    status::{Field, Record},
+    status::{Field, Filter, Record},
     time::{Failure, Time},
 };
 
@@ -142,6 +142,18 @@ impl Row {
         match self {
             Self::Group(group) => Destination::group(group.gid),
             Self::Peer(peer) => peer.key,
+        }
+    }
+
+    /// A peer's GUID, queue pair or LID. A group has none of them.
+    pub(crate) fn value(&self, filter: Filter) -> Option<u64> {
+        let Self::Peer(peer) = self else {
+            return None;
+        };
+        match filter {
+            Filter::Guid => Some(peer.key.gid.guid().0),
+            Filter::Qpn => Some(peer.key.qpn.get().into()),
+            Filter::Lid => peer.path.map(|(lid, _)| lid.0.into()),
         }
     }
 

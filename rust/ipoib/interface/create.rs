@@ -92,7 +92,7 @@ impl Interface {
         let config = Config {
             mode: Mode::Datagram,
             umcast: false,
-            datagram_mtu: port.mtu,
+            datagram_mtu: None,
             guid,
             rings,
             channels: 1,

@@ -1,109 +1,158 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The last step of a check: whether the largest packets get through, and the peer has our MTU.
+//! Whether the largest packets get through to each peer, and the peer has our MTU.
 //!
-//! No message of IPoIB tells a peer's MTU. But the peer fragments a reply that exceeds it, which
-//! shows in this host's count of reassembled packets.
+//! No message of IPoIB tells a peer's MTU. But the peer fragments a reply that exceeds it.
 
 use super::{
-    probe::Probe,
-    step::{Checked, Step},
+    probe::{self, Plan, Tally, MAY_PING},
+    step::Step,
 };
 use crate::advice;
 use proto::frame::MAX_MTU;
-use std::{io, time::Duration};
-
-const TIMEOUT: Duration = Duration::from_millis(500);
-/// How often a size is tried before its loss, or its fragments, are believed.
-const TRIES: usize = 3;
+use std::{
+    io,
+    net::SocketAddr,
+    time::{Duration, Instant},
+};
 
 /// What the earlier steps say of the size of packets.
+#[derive(Clone, Copy)]
 pub(super) struct Limit {
     /// The interface's MTU.
     pub(super) interface: u32,
     /// The least of that, the transport's and the route's.
     pub(super) usable: u32,
+    /// What the port allows, if the broadcast group alone keeps the interface from that.
+    pub(super) uncapped: Option<u32>,
     /// There is no gateway in between.
     pub(super) is_on_link: bool,
 }
 
-/// Together the tries outlast the second for which Linux may hold back a "port unreachable".
-fn passes(probe: &mut Probe, size: u32) -> io::Result<bool> {
-    for _ in 0..TRIES {
-        if probe.is_answered(size, TIMEOUT)? {
-            return Ok(true);
+/// The tries outlast the second for which Linux may hold back a "port unreachable", and are enough
+/// that a link which loses some packets of every size seldom loses them all.
+fn send(packets: &[(SocketAddr, u32)], until: Instant) -> Vec<io::Result<Tally>> {
+    let (pause, patience) = (Duration::from_millis(150), Duration::from_secs(1));
+    probe::exchange(
+        packets,
+        Plan {
+            tries: 10,
+            is_counting: false,
+            pause,
+            patience,
+            until,
+        },
+    )
+}
+
+fn is_whole(tally: &io::Result<Tally>) -> bool {
+    tally
+        .as_ref()
+        .is_ok_and(|it| it.answered > 0 && !it.is_fragmented)
+}
+
+/// Finds the MTU of each peer, given a size whose reply comes whole and one whose reply does not.
+fn search(mut bounds: Vec<(SocketAddr, u32, u32)>, until: Instant) -> Vec<u32> {
+    loop {
+        let open = Vec::from_iter(bounds.iter_mut().filter(|(_, low, high)| low + 1 < *high));
+        if open.is_empty() {
+            return bounds.into_iter().map(|(_, low, _)| low).collect();
+        }
+        let packets = Vec::from_iter(open.iter().map(|(to, low, high)| (*to, (low + high) / 2)));
+        for ((_, low, high), tally) in open.into_iter().zip(send(&packets, until)) {
+            let middle = (*low + *high) / 2;
+            *(if is_whole(&tally) { low } else { high }) = middle;
         }
     }
-    Ok(false)
 }
 
-/// Whether a reply of this size comes in one piece. Others' fragments can hide that, but not feign it.
-fn returns_whole(probe: &mut Probe, size: u32) -> bool {
-    (0..TRIES).any(|_| {
-        let before = probe.reassembled();
-        matches!(probe.is_answered(size, TIMEOUT), Ok(true)) && probe.reassembled() == before
-    })
-}
-
-/// The largest size for which `holds` is true, given that it is for `low` and is not for `high`.
-fn largest(mut low: u32, mut high: u32, mut holds: impl FnMut(u32) -> bool) -> u32 {
-    while low + 1 < high {
-        let middle = (low + high) / 2;
-        *(if holds(middle) { &mut low } else { &mut high }) = middle;
-    }
-    low
-}
-
-pub(super) fn check(probe: &mut Probe, limit: &Limit) -> Checked<Step> {
+/// The step for a peer whose MTU is not found to differ from ours.
+fn judge(limit: &Limit, tally: &io::Result<Tally>) -> Step {
     let Limit {
-        interface,
-        usable,
-        is_on_link,
+        interface, usable, ..
     } = *limit;
-    let unsent = |error| {
-        let finding = format!("this host cannot send a packet of {usable} bytes: {error}");
-        Step::pending("mtu", finding, advice::CHECK_SENDER)
-    };
-    if !passes(probe, usable).map_err(unsent)? {
-        return Err(Step::pending(
+    match tally {
+        Err(error) => {
+            let finding = format!("this host cannot send a packet of {usable} bytes: {error}");
+            Step::broken("mtu", finding, advice::CHECK_SENDER)
+        }
+        Ok(tally) if tally.answered == 0 => Step::broken(
             "mtu",
             format!("small packets pass, but those of {usable} bytes are lost"),
             "A port on the way has a smaller MTU than the partition, or a link damages long packets. \
              Compare \"ibportstate\" along \"ibtracert\", or lower this interface's MTU.",
-        ));
-    }
-    if usable < interface {
-        let finding =
-            format!("only {usable} of the interface's {interface} bytes can be used to this peer");
-        let advice =
-            "Larger packets are fragmented or refused. Check the step above, and \"ip route get\".";
-        return Ok(Step::warning("mtu", finding, advice));
-    }
-    if probe.reassembled().is_none() {
-        let finding = format!(
-            "packets of {usable} bytes arrive; to learn the peer's MTU too, this needs root or a \
-             group in net.ipv4.ping_group_range, and /proc/net"
-        );
-        return Ok(Step::passed("mtu", finding));
-    }
-    let passed = Step::passed("mtu", format!("packets of {usable} bytes pass"));
-    if !is_on_link {
-        return Ok(passed);
-    }
-    let advice = "Give both hosts the same mode and MTU: \"ip -d link\" shows them.";
-    let unequal = |theirs| format!("the peer's MTU is {theirs}, and ours is {usable}");
-    if !returns_whole(probe, usable) {
-        let theirs = largest(Probe::SMALLEST, usable, |size| returns_whole(probe, size));
-        // On a host that gets fragments all the time, the search ends anywhere.
-        if returns_whole(probe, theirs)
-            && returns_whole(probe, theirs)
-            && !returns_whole(probe, theirs + 1)
-        {
-            return Err(Step::broken("mtu", unequal(theirs), advice));
+        ),
+        Ok(_) if usable < interface => Step::warning(
+            "mtu",
+            format!("only {usable} of the interface's {interface} bytes can be used to this peer"),
+            "Larger packets are fragmented or refused. Check the step above, and \"ip route get\".",
+        ),
+        Ok(_) if !*MAY_PING => Step::passed(
+            "mtu",
+            format!(
+                "packets of {usable} bytes arrive; to learn the peer's MTU too, this needs root or a \
+                 group in net.ipv4.ping_group_range"
+            ),
+        ),
+        Ok(_) => {
+            let capped = |most| format!("; the broadcast group caps the MTU, and the port allows {most}");
+            let capped = limit.uncapped.map(capped).unwrap_or_default();
+            Step::passed("mtu", format!("packets of {usable} bytes pass{capped}"))
         }
-    } else if usable < MAX_MTU && returns_whole(probe, usable + 1) {
-        let theirs = largest(usable + 1, MAX_MTU + 1, |size| returns_whole(probe, size));
-        return Ok(Step::warning("mtu", unequal(theirs), advice));
     }
-    Ok(passed)
+}
+
+pub(super) fn check(peers: &[(SocketAddr, Limit)], until: Instant) -> Vec<Step> {
+    let full = send(
+        &Vec::from_iter(peers.iter().map(|(to, it)| (*to, it.usable))),
+        until,
+    );
+    let mut steps = Vec::from_iter(
+        peers
+            .iter()
+            .zip(&full)
+            .map(|((_, limit), tally)| judge(limit, tally)),
+    );
+
+    // Each of these has a peer's index, and the bounds of its MTU.
+    let (mut unequal, mut no_smaller) = (Vec::new(), Vec::new());
+    for (
+        index,
+        &(
+            to,
+            Limit {
+                usable, is_on_link, ..
+            },
+        ),
+    ) in peers.iter().enumerate()
+    {
+        match *MAY_PING && is_on_link && !steps[index].is_fault() {
+            true if !is_whole(&full[index]) => unequal.push((index, (to, probe::SMALLEST, usable))),
+            true if usable < MAX_MTU => no_smaller.push((index, (to, usable + 1, MAX_MTU + 1))),
+            _ => {}
+        }
+    }
+    let larger = send(
+        &Vec::from_iter(no_smaller.iter().map(|&(_, (to, size, _))| (to, size))),
+        until,
+    );
+    unequal.extend(
+        no_smaller
+            .into_iter()
+            .zip(larger)
+            .filter(|(_, it)| is_whole(it))
+            .map(|(it, _)| it),
+    );
+
+    let (indices, bounds): (Vec<_>, _) = unequal.into_iter().unzip();
+    for (index, theirs) in indices.into_iter().zip(search(bounds, until)) {
+        let ours = peers[index].1.usable;
+        let finding = format!("the peer's MTU is {theirs}, and ours is {ours}");
+        let advice = "Give both hosts the same mode and MTU: \"ip -d link\" shows them.";
+        steps[index] = match theirs < ours {
+            true => Step::broken("mtu", finding, advice),
+            false => Step::warning("mtu", finding, advice),
+        };
+    }
+    steps
 }

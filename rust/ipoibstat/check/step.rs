@@ -3,15 +3,34 @@
 //! What a check has found at one step.
 
 use serde::Serialize;
+use std::fmt;
 
-#[derive(Serialize)]
-pub(crate) struct Step {
+/// Why a step is skipped for most users.
+pub(super) const NEEDS_ROOT: &str = "it needs root";
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Verdict {
+    Ok,
+    Skipped,
+    Warning,
+    Broken,
+}
+
+impl fmt::Display for Verdict {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Serialize)]
+pub(super) struct Step {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) advice: Option<String>,
-    pub(crate) finding: String,
-    pub(crate) result: &'static str,
+    pub(super) advice: Option<String>,
+    pub(super) finding: String,
+    pub(super) result: Verdict,
     #[serde(rename = "step")]
-    pub(crate) name: &'static str,
+    pub(super) name: &'static str,
     /// It is broken for now, and another round may mend that.
     #[serde(skip)]
     pub(super) may_pass: bool,
@@ -24,7 +43,7 @@ impl Step {
     pub(super) fn passed(name: &'static str, finding: impl Into<String>) -> Self {
         Self {
             name,
-            result: "ok",
+            result: Verdict::Ok,
             finding: finding.into(),
             advice: None,
             may_pass: false,
@@ -33,7 +52,7 @@ impl Step {
 
     pub(super) fn skipped(name: &'static str, why: impl Into<String>) -> Self {
         Self {
-            result: "skipped",
+            result: Verdict::Skipped,
             ..Self::passed(name, why)
         }
     }
@@ -44,7 +63,7 @@ impl Step {
         advice: impl Into<String>,
     ) -> Self {
         Self {
-            result: "broken",
+            result: Verdict::Broken,
             advice: Some(advice.into()),
             ..Self::passed(name, finding)
         }
@@ -67,9 +86,17 @@ impl Step {
         advice: impl Into<String>,
     ) -> Self {
         Self {
-            result: "warning",
+            result: Verdict::Warning,
             ..Self::broken(name, finding, advice)
         }
+    }
+
+    pub(super) fn is_broken(&self) -> bool {
+        self.result == Verdict::Broken
+    }
+
+    pub(super) fn is_fault(&self) -> bool {
+        matches!(self.result, Verdict::Broken | Verdict::Warning)
     }
 
     /// Puts a likelier cause, and its cure, before those that the step has.

@@ -3,11 +3,13 @@
 //! The IP address at which to check a peer that has been named in any way.
 
 use crate::{
+    arguments,
     exit::{Error, Result},
     host::Host,
     name::{Name, DISCARD_PORT},
+    neighbour::Neighbour,
     record::Link,
-    stack::{self, Neighbour},
+    stack,
 };
 use proto::address::{Gid, Guid};
 use std::net::{IpAddr, Ipv6Addr, SocketAddr, SocketAddrV6};
@@ -67,7 +69,11 @@ fn guid_of(host: &Host, name: &Name) -> Option<Guid> {
 fn routed_address(host: &Host, name: &Name) -> Option<SocketAddr> {
     let is_elsewhere =
         |to: &&SocketAddr| !stack::route(**to).is_ok_and(|route| host.carries(route.device));
-    match name.addresses.iter().min_by_key(is_elsewhere)? {
+    let address = match &name.addresses[..] {
+        [only] => only,
+        several => several.iter().min_by_key(is_elsewhere)?,
+    };
+    match address {
         SocketAddr::V6(to) if to.ip().is_unicast_link_local() && to.scope_id() == 0 => {
             on_first_link(host, *to.ip())
         }
@@ -83,8 +89,7 @@ pub(super) struct Target {
 }
 
 impl Target {
-    pub(super) fn find(host: &Host, peer: &str) -> Result<Self> {
-        let name = Name::parse(peer);
+    pub(super) fn find(host: &Host, peer: &str, name: Name) -> Result<Self> {
         let guid = guid_of(host, &name);
         let address = match guid {
             Some(guid) => {
@@ -93,7 +98,8 @@ impl Target {
             None => routed_address(host, &name),
         };
         let address = address.ok_or_else(|| {
-            let why = name.resolver_error.map_or(String::new(), |error| format!(" ({error})"));
+            let why = arguments::suggestion(peer).or(name.resolver_error.map(|it| it.to_string()));
+            let why = why.map_or(String::new(), |why| format!(" ({why})"));
             Error::not_found(match name.lid {
                 Some(lid) => format!("no peer is known at LID {lid}; \"smpquery nodeinfo {lid}\" gives the port GUID to check"),
                 None => format!("\"{peer}\" is no IP address, LID, GID or GUID, and no host has that name{why}"),

@@ -6,8 +6,9 @@
 mod peer;
 
 use super::{
+    arp::Interface,
+    examine::{Hop, Way},
     mtu::Limit,
-    probe::Outcome,
     step::{Checked, Step},
     target::Target,
 };
@@ -15,12 +16,16 @@ use crate::{
     advice,
     exit::{Error, Result},
     host::Host,
-    keyword::{LinkState, Membership},
+    keyword::{LinkState, Membership, Mode},
+    port::Port,
     record::{or_dash, Link},
     stack::{self, Route},
 };
 use proto::address::Guid;
-use std::{io, net::IpAddr};
+use std::{
+    io,
+    net::{IpAddr, SocketAddr},
+};
 
 /// The states of a link whose port is ready, and that has not joined the broadcast group.
 const JOIN_STATES: [LinkState; 6] = [
@@ -32,15 +37,66 @@ const JOIN_STATES: [LinkState; 6] = [
     LinkState::SaSilent,
 ];
 
+/// What has come of a round's probe.
+pub(super) struct Outcome {
+    /// Whether the peer answered, or why this host could not send.
+    pub(super) answer: io::Result<bool>,
+    /// The neighbour table has refused an entry since the check began.
+    pub(super) has_overflowed: bool,
+}
+
+/// The link's lack of carrier, as a broken step.
+fn no_carrier(link: &Link, step: &'static str) -> Step {
+    let (name, reason) = (&link.name, or_dash(&link.reason));
+    let advice = link.advice.unwrap_or(advice::CHECK_MANAGER);
+    let advice = advice.replace("NAME", name);
+    match link.state {
+        LinkState::Joining => Step::pending(step, format!("{name} is still {reason}"), advice),
+        _ => Step::broken(step, format!("{name}: {reason}"), advice),
+    }
+}
+
+pub(super) fn link_step(link: &Link) -> Checked<Step> {
+    if !link.is_up() && !JOIN_STATES.contains(&link.state) {
+        return Err(no_carrier(link, "link"));
+    }
+    let (name, hca, port) = (&link.name, &link.hca, link.port);
+    let (lid, rate) = (or_dash(&link.lid), or_dash(&link.rate));
+    let finding = format!("{name} on {hca} port {port}, LID {lid}, {rate}");
+    Ok(Step::passed("link", finding))
+}
+
+pub(super) fn group_step(link: &Link) -> Checked<Step> {
+    if !link.is_up() {
+        return Err(no_carrier(link, "group"));
+    }
+    if let Some((why, advice)) = link.broadcast_error().map(advice::for_broadcast_group) {
+        return Ok(Step::warning("group", why, advice));
+    }
+    for group in &link.groups {
+        if let (Membership::Full, Some(error)) = (&group.membership, &group.last_error) {
+            let (why, advice) = advice::for_group(error);
+            let finding = format!("in the broadcast group, but not in {}; {why}", group.gid);
+            return Ok(Step::warning("group", finding, advice));
+        }
+    }
+    let (pkey, membership) = (link.pkey, or_dash(&link.membership));
+    Ok(Step::passed(
+        "group",
+        format!("in the broadcast group of partition {pkey}, as a {membership} member"),
+    ))
+}
+
 pub(super) struct Walk<'a> {
     host: &'a Host,
+    address: SocketAddr,
     to: IpAddr,
     /// The port that must have that address, if one was named.
     guid: Option<Guid>,
     route: io::Result<Route>,
     /// The interface that leads to the peer, or that comes nearest to doing so.
     pub(super) link: &'a Link,
-    pub(super) passed: Vec<Step>,
+    passed: Vec<Step>,
 }
 
 impl<'a> Walk<'a> {
@@ -61,54 +117,13 @@ impl<'a> Walk<'a> {
         let link = link.ok_or_else(|| Error::not_found("the interface has gone".into()))?;
         Ok(Self {
             host,
+            address: target.address,
             to,
             guid: target.guid,
             route,
             link,
             passed: Vec::new(),
         })
-    }
-
-    /// The link's lack of carrier, as a broken step.
-    fn no_carrier(&self, step: &'static str) -> Step {
-        let (name, reason) = (&self.link.name, or_dash(&self.link.reason));
-        let advice = self.link.advice.unwrap_or(advice::CHECK_MANAGER);
-        let advice = advice.replace("NAME", name);
-        match self.link.state {
-            LinkState::Joining => Step::pending(step, format!("{name} is still {reason}"), advice),
-            _ => Step::broken(step, format!("{name}: {reason}"), advice),
-        }
-    }
-
-    fn link(&self) -> Checked<Step> {
-        if !self.link.is_up() && !JOIN_STATES.contains(&self.link.state) {
-            return Err(self.no_carrier("link"));
-        }
-        let (name, hca, port) = (&self.link.name, &self.link.hca, self.link.port);
-        let (lid, rate) = (or_dash(&self.link.lid), or_dash(&self.link.rate));
-        let finding = format!("{name} on {hca} port {port}, LID {lid}, {rate}");
-        Ok(Step::passed("link", finding))
-    }
-
-    fn group(&self) -> Checked<Step> {
-        if !self.link.is_up() {
-            return Err(self.no_carrier("group"));
-        }
-        if let Some((why, advice)) = self.link.broadcast_error().map(advice::for_broadcast_group) {
-            return Ok(Step::warning("group", why, advice));
-        }
-        for group in &self.link.groups {
-            if let (Membership::Full, Some(error)) = (&group.membership, &group.last_error) {
-                let (why, advice) = advice::for_group(error);
-                let finding = format!("in the broadcast group, but not in {}; {why}", group.gid);
-                return Ok(Step::warning("group", finding, advice));
-            }
-        }
-        let (pkey, membership) = (self.link.pkey, or_dash(&self.link.membership));
-        Ok(Step::passed(
-            "group",
-            format!("in the broadcast group of partition {pkey}, as a {membership} member"),
-        ))
     }
 
     fn route(&self) -> Checked<Step> {
@@ -129,11 +144,7 @@ impl<'a> Walk<'a> {
             ));
         }
         if !self.host.carried_by(self.link)(route.device) {
-            let device = self
-                .host
-                .devices
-                .iter()
-                .find(|device| device.index == route.device);
+            let device = self.host.device(route.device);
             let other = device.map_or("another device", |device| &device.name);
             return Err(Step::broken(
                 "route",
@@ -154,9 +165,9 @@ impl<'a> Walk<'a> {
 
     /// Walks the steps that involve no peer.
     pub(super) fn locally(&mut self) -> Checked<()> {
-        for step in [Self::link, Self::group, Self::route] {
-            self.passed.push(step(self)?);
-        }
+        self.passed.push(link_step(self.link)?);
+        self.passed.push(group_step(self.link)?);
+        self.passed.push(self.route()?);
         Ok(())
     }
 
@@ -164,8 +175,44 @@ impl<'a> Walk<'a> {
         self.route.as_ref().ok()?.gateway
     }
 
-    /// Walks every step before the MTU, and returns what that should be.
-    pub(super) fn wholly(&mut self, outcome: &Outcome) -> Checked<Limit> {
+    /// The port that has answered ARP or neighbour discovery.
+    fn hop(&self) -> Option<Hop> {
+        let (neighbour, route) = (self.next_hop_entry()?, self.route.as_ref().ok()?);
+        let at = neighbour.at.destination;
+        let peer = self.link.peers.iter().find(|peer| peer.destination() == at);
+        let interface = self.host.device(route.device).zip(route.source);
+        let interface = interface.and_then(|(device, source)| Interface::new(device, source));
+        Some(Hop {
+            from: Port::of(self.link),
+            guid: at.gid.guid(),
+            lid: peer.and_then(|peer| peer.lid?.try_into().ok()),
+            arp: match neighbour.address {
+                IpAddr::V4(address) => interface.zip(Some(address)),
+                IpAddr::V6(_) => None,
+            },
+        })
+    }
+
+    /// Walks every step before the MTU, or up to the first that is broken.
+    pub(super) fn wholly(mut self, outcome: &Outcome) -> Way {
+        let ended = self.up_to_mtu(outcome);
+        let has_hop = self.passed.iter().any(|step| step.name == "neighbour");
+        let (hop, reached) = (
+            has_hop.then(|| self.hop()).flatten(),
+            ended.as_ref().ok().copied(),
+        );
+        self.passed.extend(ended.err());
+        Way {
+            link: self.link.name.clone(),
+            steps: self.passed,
+            further: Vec::new(),
+            hop,
+            reached: reached.map(|limit| (self.address, limit)),
+        }
+    }
+
+    /// Returns what the MTU should be.
+    fn up_to_mtu(&mut self, outcome: &Outcome) -> Checked<Limit> {
         self.locally()?;
         if outcome.has_overflowed && self.next_hop_entry().is_none() {
             return Err(self.table_full());
@@ -181,12 +228,17 @@ impl<'a> Walk<'a> {
         let interface = self.link.mtu;
         let transport = peer.connection_mtu.or(self.link.group_mtu);
         let route = self.route.as_ref().ok().and_then(|route| route.mtu);
+        let is_capped = self.link.mode == Mode::Datagram && self.link.group_mtu == Some(interface);
         Ok(Limit {
             interface,
             usable: [transport, route]
                 .into_iter()
                 .flatten()
                 .fold(interface, u32::min),
+            uncapped: self
+                .link
+                .port_mtu
+                .filter(|&most| is_capped && most > interface),
             is_on_link: self.gateway().is_none(),
         })
     }

@@ -38,6 +38,23 @@ impl<T: Driver> Device<T> {
         to_result(unsafe { sys::netif_set_real_num_queues(self.as_raw(), count, count) })
     }
 
+    /// Has each NAPI instance report the interrupt of the provider's queue that `queue_of` gives for
+    /// its index. The provider must be open.
+    pub fn share_provider_irqs(&self, rtnl: &Rtnl, queue_of: fn(&T, usize) -> u32) {
+        let _locked = self.lock_ops(rtnl);
+        for index in 0.. {
+            let queue = queue_of(self, index);
+            // SAFETY: By the invariant of `Private` RTNL guards the field, and the reference ends
+            // before the driver is called again.
+            let instances = unsafe { &*self.private().napi.get() };
+            let Some(instance) = instances.as_ref().and_then(|all| all.get(index)) else {
+                return;
+            };
+            // SAFETY: We hold both locks.
+            unsafe { instance.share_irq(queue) };
+        }
+    }
+
     /// Adds NAPI instances or ends the last ones, so that it has `count`, and returns their handles.
     /// They end even if it fails. The device must be up, or in [`Driver::open`].
     pub fn set_napi_count(&self, rtnl: &Rtnl, count: usize) -> Result<KVec<Napi>> {

@@ -2,8 +2,9 @@
 
 //! `ethtool` on a device whose provider has a table of its own.
 //!
-//! The provider keeps its rings, channels, moderation and timestamps. The driver's name, the speed,
-//! the private flags and the first counters are the driver's. These callbacks may run without RTNL.
+//! The provider keeps its rings, channels, moderation, timestamps, firmware and link settings.
+//! The name, the version, the private flags and the first counters are the driver's.
+//! These callbacks may run without RTNL.
 
 use super::{fill, Coalescing, Ethtool, Ops};
 use crate::{device::Device, enhanced::Saved, netdev::Netdev};
@@ -51,8 +52,11 @@ impl<T: Ethtool> Ops<T> {
     ) -> *const sys::ethtool_ops {
         saved.ethtool = theirs;
         saved.merged_ethtool = sys::ethtool_ops {
-            get_drvinfo: Self::ETHTOOL.get_drvinfo,
-            get_link_ksettings: Self::ETHTOOL.get_link_ksettings,
+            get_drvinfo: Some(Self::describe_both),
+            // A child on mlx5 has none.
+            get_link_ksettings: theirs
+                .get_link_ksettings
+                .or(Self::ETHTOOL.get_link_ksettings),
             get_sset_count: Some(Self::count_both),
             get_strings: Some(Self::name_both),
             get_ethtool_stats: Some(Self::read_both),
@@ -62,6 +66,23 @@ impl<T: Ethtool> Ops<T> {
             ..*theirs
         };
         &raw const saved.merged_ethtool
+    }
+
+    /// # Safety
+    ///
+    /// Only the core may call this, as the type describes.
+    unsafe extern "C" fn describe_both(dev: *mut sys::net_device, info: *mut sys::ethtool_drvinfo) {
+        // SAFETY: These are the arguments and the context that the callback expects.
+        unsafe { Self::get_drvinfo(dev, info) };
+        // SAFETY: ethtool passes only registered devices.
+        let Some(describe) = unsafe { table(dev) }.and_then(|table| table.get_drvinfo) else {
+            return;
+        };
+        let mut theirs = sys::ethtool_drvinfo::default();
+        // SAFETY: This is the context that the callback expects, and the structure is ours to lend.
+        unsafe { describe(dev, &mut theirs) };
+        // SAFETY: ethtool lends `info` for writing.
+        unsafe { (*info).fw_version = theirs.fw_version };
     }
 
     /// # Safety

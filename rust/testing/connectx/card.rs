@@ -93,6 +93,7 @@ pub struct Card {
     /// Whether it lets a QP have 16 RDMA reads outstanding, as real cards do, rather than one.
     pub reads: bool,
     pub cable: bool,
+    pub damage: subnet::cable::Damage,
     /// A fault: it has no room for another receive queue of enhanced IPoIB.
     pub refuses_rqs: bool,
     pub vport: vport::Vport,
@@ -112,12 +113,17 @@ impl Card {
             offloads: true,
             reads: true,
             cable: true,
+            damage: Default::default(),
             refuses_rqs: false,
             vport: vport::Vport::new(index),
             context: Context::default(),
             counters: Counters::default(),
             violations: 0,
         }
+    }
+
+    pub fn uptime_ms(&self) -> u64 {
+        self.powered_on.elapsed().as_millis() as u64
     }
 
     pub fn is_running(&self) -> bool {
@@ -142,6 +148,7 @@ impl Card {
         self.counters = Counters::default();
         [self.enhanced, self.offloads, self.reads, self.cable] = [true; 4];
         self.refuses_rqs = false;
+        self.damage = Default::default();
     }
 
     /// Records an error as a broken rule, which fails the run.

@@ -11,7 +11,7 @@ use std::{
     io::{BufRead, BufReader, Write},
     os::unix::net::UnixListener,
 };
-use subnet::link::State;
+use subnet::link::{Speed, State, Width};
 
 pub fn serve(listener: &UnixListener, fabric: &Shared) -> Result<()> {
     let (mut stream, _) = listener.accept()?;
@@ -68,6 +68,28 @@ fn guid(value: &str) -> Result<u64> {
     u64::from_str_radix(&digits, 16).context("that is not a GUID")
 }
 
+/// The widths that are narrower than the card's.
+fn width(value: &str) -> Result<Option<Width>> {
+    Ok(match value.to_lowercase().as_str() {
+        "none" => None,
+        "1x" => Some(Width::X1),
+        "2x" => Some(Width::X2),
+        _ => bail!("the width is 1x, 2x or none"),
+    })
+}
+
+/// The speeds that are slower than the card's.
+fn speed(value: &str) -> Result<Option<Speed>> {
+    Ok(match value.to_lowercase().as_str() {
+        "none" => None,
+        "sdr" => Some(Speed::Sdr),
+        "ddr" => Some(Speed::Ddr),
+        "qdr" => Some(Speed::Qdr),
+        "fdr" => Some(Speed::Fdr),
+        _ => bail!("the speed is sdr, ddr, qdr, fdr or none"),
+    })
+}
+
 /// Returns whether the card has that setting.
 fn set(card: &mut Card, name: &str, value: &str) -> Result<bool> {
     let needs_stopped_card = matches!(
@@ -86,6 +108,11 @@ fn set(card: &mut Card, name: &str, value: &str) -> Result<bool> {
         "node_guid" => card.vport.node_guid = guid(value)?,
         "cable" => card.cable = flag(value)?,
         "refuse_rqs" => card.refuses_rqs = flag(value)?,
+        "fault_width" => card.damage.limits.width = width(value)?,
+        "fault_speed" => card.damage.limits.speed = speed(value)?,
+        "fault_loss" => card.damage.loss = value.parse()?,
+        "fault_errors" => card.damage.set_error_rate(card.uptime_ms(), value.parse()?),
+        "fault_clear" => card.damage = Default::default(),
         "reregister" => card.ask_to_reregister(),
         "fatal_error" => card.fail(),
         _ => return Ok(false),

@@ -67,6 +67,8 @@ impl Fabric {
                 far_end.state = State::Down;
             }
             if can_be_up {
+                card.vport.port.limits = card.damage.limits;
+                far_end.limits = card.damage.limits;
                 card.set_link(State::Init);
                 far_end.state = State::Init;
             }

@@ -18,7 +18,9 @@ use crate::{
     value::{Number, Value},
 };
 use kernel::prelude::*;
-use provider::{Origin, Payload, QpId, QpKind, SendRequest, Status, Time, NANOS_PER_MILLI, NEVER};
+use provider::{
+    Mad, Origin, Payload, QpId, QpKind, SendRequest, Status, Time, NANOS_PER_MILLI, NEVER,
+};
 use subnet::wire::{mtu_bytes, MASK_24, MAX_MTU, OMNI_PATH_MTU};
 
 /// Shorter messages, such as acknowledgements and address resolution, are never corrupted.
@@ -83,6 +85,15 @@ impl Fabric {
             .now()
             .saturating_add(Time::from(millis) * NANOS_PER_MILLI);
         self[port].faults.rc_empty_until = (millis != 0).then_some(until);
+    }
+
+    pub(crate) fn set_error_rate(&mut self, queues: &Queues<'_>, port: PortId, rate: u32) {
+        self[port].faults.cable.set_error_rate(millis(queues), rate);
+    }
+
+    /// Offers a MAD to the performance management agent of a port, and returns whether it answered.
+    pub(crate) fn count_errors(&self, queues: &Queues<'_>, port: PortId, mad: &mut Mad) -> bool {
+        self[port].faults.cable.answer(mad, millis(queues))
     }
 
     /// Returns for how many more milliseconds the RC receive queues of a port look empty.
@@ -239,7 +250,8 @@ impl Fabric {
         packet: &mut [u8],
     ) -> Option<Status> {
         let (from, len) = (self.qp(id)?.port, packet.len() as u32);
-        if self[from].faults.too_long(len) && self[from].end.fits(len) {
+        let too_long = self[from].faults.too_long(len) && self[from].end.fits(len);
+        if too_long || self[from].faults.cable.loses() {
             self.count(from, Counter::DropFault);
             return Some(Status::Success);
         }
@@ -250,6 +262,10 @@ impl Fabric {
         let (send, verified) = (SendRequest { len, ..*send }, offload::verify(packet));
         self.send_datagram(queues, id, &send, Payload::Bytes(packet), verified)
     }
+}
+
+fn millis(queues: &Queues<'_>) -> u64 {
+    queues.now().unsigned_abs() / NANOS_PER_MILLI.unsigned_abs()
 }
 
 fn corrupt(message: &mut [u8]) {

@@ -84,6 +84,8 @@ impl Fabric {
         };
         port.end.train(port.settings.abilities, state);
         port.switch_end.train(port.settings.abilities.peer(), state);
+        port.end.limits = port.faults.cable.limits;
+        port.switch_end.limits = port.faults.cable.limits;
         if was == State::Active {
             raise(queues, id, PortEvent::Error);
         }

@@ -156,22 +156,6 @@ impl Value for Mgid {
     }
 }
 
-impl Value for Option<Guid> {
-    fn parse(text: &str) -> Result<Self> {
-        match text.eq_ignore_ascii_case("none") {
-            true => Ok(None),
-            false => Guid::parse(text).map(Some),
-        }
-    }
-
-    fn show(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Some(guid) => guid.show(f),
-            None => f.write_str("none"),
-        }
-    }
-}
-
 fn hex_digits(text: &str) -> Option<&str> {
     text.strip_prefix("0x").or(text.strip_prefix("0X"))
 }
@@ -311,3 +295,24 @@ words_for!(Width: X1 "1x", X2 "2x", X4 "4x", X8 "8x", X12 "12x");
 words_for!(Speed: Sdr "sdr", Ddr "ddr", Qdr "qdr", Fdr "fdr", Edr "edr", Hdr "hdr", Ndr "ndr", Xdr "xdr");
 words_for!(Mtu: B256 "256", B512 "512", B1024 "1024", B2048 "2048", B4096 "4096", B10240 "10240");
 words_for!(State: Down "down", Init "init", Armed "armed", Active "active");
+
+/// Lets a value of each type be absent, which is written as `none`.
+macro_rules! optional {
+    ($($name:ident),*) => {$(
+        impl Value for Option<$name> {
+            fn parse(text: &str) -> Result<Self> {
+                let is_given = !text.eq_ignore_ascii_case("none");
+                is_given.then(|| $name::parse(text)).transpose()
+            }
+
+            fn show(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+                match self {
+                    Some(value) => value.show(f),
+                    None => f.write_str("none"),
+                }
+            }
+        }
+    )*};
+}
+
+optional!(Guid, Width, Speed);

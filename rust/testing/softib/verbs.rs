@@ -51,7 +51,8 @@ impl Provider for Fabric {
         direct: bool,
         mad: &mut Mad,
     ) -> Result<bool> {
-        self.hca_agent(queues, port_id(device, port), direct, mad)
+        let port = port_id(device, port);
+        Ok(self.count_errors(queues, port, mad) || self.hca_agent(queues, port, direct, mad)?)
     }
 
     fn create_qp(&mut self, id: QpId, device: usize, init: QpInit) -> Result<u32> {
@@ -126,7 +127,7 @@ fn port_attr(end: &End) -> PortAttr {
         } else {
             0
         },
-        width: end.abilities.width as u8,
+        width: end.width() as u8,
         speed: speed as u16,
         capabilities,
         capabilities2,

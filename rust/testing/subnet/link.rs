@@ -181,6 +181,14 @@ impl Abilities {
     }
 }
 
+/// The width and the speed at which a link trains, where its cable does not allow its best.
+#[derive(Clone, Copy, Default)]
+#[allow(missing_docs, reason = "the names are the specification's")]
+pub struct Limits {
+    pub width: Option<Width>,
+    pub speed: Option<Speed>,
+}
+
 /// One end of a link.
 #[derive(Clone, Copy)]
 pub struct End {
@@ -206,6 +214,8 @@ pub struct End {
     pub host_capabilities: u32,
     /// What it could do when its link last came up.
     pub abilities: Abilities,
+    /// What its cable allowed then.
+    pub limits: Limits,
     /// The code of the longest time that a packet may take.
     pub subnet_timeout: u8,
     /// The last PortInfo that was written, for the fields in [`at::STORED`].
@@ -226,6 +236,7 @@ impl Default for End {
             mtu: Mtu::default() as u8,
             host_capabilities: 0,
             abilities: Abilities::default(),
+            limits: Limits::default(),
             subnet_timeout: 0,
             written: [0; 64],
         }
@@ -238,6 +249,17 @@ impl End {
         self.abilities = abilities;
         self.mtu = abilities.mtu.code();
         self.state = state;
+    }
+
+    /// Returns the width at which its link has trained.
+    pub fn width(&self) -> Width {
+        self.limits.width.unwrap_or(self.abilities.width)
+    }
+
+    /// Returns the speed at which its link has trained.
+    pub fn speed(&self) -> Speed {
+        let best = self.abilities.speed;
+        self.limits.speed.map_or(best, |speed| speed.min(best))
     }
 
     /// Returns the bits of a LID that select a path to this port.
@@ -296,7 +318,7 @@ impl End {
         (
             mask | self.host_capabilities,
             mask2,
-            self.abilities.speed.min(fastest),
+            self.speed().min(fastest),
         )
     }
 
@@ -308,9 +330,17 @@ impl End {
         } = self.abilities;
         let (mask, mask2) = self.abilities.capabilities();
         // Each speed field shows the fastest that it can, and is zero below its range.
-        let legacy = speed.min(Speed::Qdr) as u8;
-        let extended = speed.min(Speed::Ndr) as u8 >> 4;
-        let extended2 = u8::from(speed == Speed::Xdr);
+        let fields = |speed: Speed| {
+            let (legacy, extended) = (speed.min(Speed::Qdr), speed.min(Speed::Ndr));
+            (
+                legacy as u8,
+                extended as u8 >> 4,
+                u8::from(speed == Speed::Xdr),
+            )
+        };
+        let (legacy, extended, extended2) = fields(speed);
+        let (active, active_extended, active_extended2) = fields(self.speed());
+        let widths = width as u8 | self.width() as u8 | Width::X1 as u8;
         let up_to = |bit: u8| bit | bit.saturating_sub(1);
 
         let mut info = [0; 64];
@@ -326,12 +356,12 @@ impl End {
         );
         info.put16(at::CAPABILITIES2, mask2);
         info[at::LOCAL_PORT] = local_port;
-        info[at::WIDTH_ENABLED] = width as u8 | Width::X1 as u8;
-        info[at::WIDTH_SUPPORTED] = width as u8 | Width::X1 as u8;
-        info[at::WIDTH_ACTIVE] = width as u8;
+        info[at::WIDTH_ENABLED] = widths;
+        info[at::WIDTH_SUPPORTED] = widths;
+        info[at::WIDTH_ACTIVE] = self.width() as u8;
         info[at::SPEED_SUPPORTED_STATE] = (up_to(legacy) << 4) | self.state as u8;
         info[at::PHYSICAL_DOWN_DEFAULT] = (self.physical_state() << 4) | physical::POLLING;
-        info[at::SPEED_ACTIVE_ENABLED] = (legacy << 4) | up_to(legacy);
+        info[at::SPEED_ACTIVE_ENABLED] = (active << 4) | up_to(legacy);
         info[at::MTU_SM_SL] = (self.mtu << 4) | self.sm_sl;
         // There is one virtual lane for data.
         info[at::VL_CAP_INIT_TYPE] = 1 << 4;
@@ -340,8 +370,8 @@ impl End {
         info[at::GUID_CAP] = guids;
         info[at::REREGISTER_SUBNET_TIMEOUT] = self.subnet_timeout;
         info[at::RESPONSE_TIME] = 16;
-        info[at::EXTENDED2] = (extended2 << 5) | (extended2 << 3) | extended2;
-        info[at::EXTENDED_ACTIVE_SUPPORTED] = (extended << 4) | up_to(extended);
+        info[at::EXTENDED2] = (active_extended2 << 5) | (extended2 << 3) | extended2;
+        info[at::EXTENDED_ACTIVE_SUPPORTED] = (active_extended << 4) | up_to(extended);
         info[at::EXTENDED_ENABLED] = up_to(extended);
         info
     }

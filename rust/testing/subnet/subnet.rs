@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod cable;
 pub mod hca;
 pub mod link;
 pub mod smp;

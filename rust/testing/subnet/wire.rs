@@ -21,6 +21,7 @@ pub const OMNI_PATH_MTU: u32 = 10240;
 pub mod class {
     pub const SUBNET: u8 = 0x01;
     pub const SA: u8 = 0x03;
+    pub const PERFORMANCE: u8 = 0x04;
     pub const CM: u8 = 0x07;
     pub const SUBNET_DIRECTED: u8 = 0x81;
 }

@@ -2,16 +2,16 @@
 
 //! The steps of a check from the neighbour table to the peer's answer.
 
-use super::Walk;
+use super::{Outcome, Walk};
 use crate::{
     advice,
     check::{
-        probe::Outcome,
+        probe::MAY_PING,
         step::{Checked, Step},
     },
-    keyword::{Connection, LastError, Membership, Mode, PeerState},
+    keyword::{Connection, Driver, LastError, Membership, Mode, PeerState},
+    neighbour::Neighbour,
     record::{or_dash, Peer},
-    stack::Neighbour,
 };
 use proto::address::{Gid, PKey};
 use std::net::{IpAddr, Ipv6Addr};
@@ -103,7 +103,7 @@ impl<'a> Walk<'a> {
 
     fn path(&mut self, neighbour: &Neighbour) -> Checked<&'a Peer> {
         let at = neighbour.at.destination;
-        let is_neighbour = |peer: &&Peer| peer.gid == at.gid && peer.qpn == at.qpn.get();
+        let is_neighbour = |peer: &&Peer| peer.destination() == at;
         let Some(peer) = self.link.peers.iter().find(is_neighbour) else {
             let advice = "Look for tx_table_full among the drops of ipoibstat, and for a firewall on this host.";
             return Err(Step::pending(
@@ -113,7 +113,8 @@ impl<'a> Walk<'a> {
             ));
         };
         let (why, advice) = advice::for_path(&peer.last_error);
-        let way = format!("LID {}, {}", or_dash(&peer.lid), or_dash(&peer.rate));
+        // The path's rate is left out, since a link can have trained again after the SA's answer.
+        let way = format!("LID {}", or_dash(&peer.lid));
         let is_failing = matches!(
             peer.last_error,
             Some(LastError::SaRefused | LastError::SaSilent)
@@ -125,6 +126,7 @@ impl<'a> Walk<'a> {
                 advice,
             ),
             PeerState::Resolved | PeerState::Stale => Step::passed("path", way),
+            PeerState::Neighbour => Step::skipped("path", "ib_ipoib does not show its paths"),
             _ => return Err(Step::pending("path", why, advice)),
         });
         Ok(peer)
@@ -142,6 +144,12 @@ impl<'a> Walk<'a> {
                 "Use one mode on all hosts of the partition.",
             ));
         }
+        if self.link.driver == Driver::Stock {
+            return Ok(Step::skipped(
+                "connection",
+                "ib_ipoib does not show its connections",
+            ));
+        }
         if peer.connection != Some(Connection::Open) {
             let (why, advice) = advice::for_connection(&peer.last_error);
             return Err(Step::pending("connection", why, advice));
@@ -154,7 +162,7 @@ impl<'a> Walk<'a> {
 
     fn echo(&self, outcome: &Outcome) -> Checked<Step> {
         let to = self.to;
-        let (probe, otherwise) = match outcome.is_ping {
+        let (probe, otherwise) = match *MAY_PING {
             true => ("ping", ""),
             false => (
                 "a UDP probe",
@@ -162,7 +170,7 @@ impl<'a> Walk<'a> {
             ),
         };
         if matches!(outcome.answer, Ok(true)) {
-            let finding = match outcome.is_ping {
+            let finding = match *MAY_PING {
                 true => format!("{to} answers"),
                 false => format!("{to} answers {probe}"),
             };

@@ -14,6 +14,9 @@ use subnet::{
 impl Card {
     /// Turns a request into the response of the card's agent, which is firmware on a real card.
     pub fn answer(&mut self, mad: &mut Mad) {
+        if self.damage.answer(mad, self.uptime_ms()) {
+            return;
+        }
         let vport = &mut self.vport;
         let agent = Agent {
             node: Node {

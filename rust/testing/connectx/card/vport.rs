@@ -8,7 +8,7 @@ use crate::{
 };
 use anyhow::{bail, Context, Result};
 use subnet::{
-    link::{End, State},
+    link::{End, State, Width},
     smp::{self, Attribute, PKeys},
     wire::mtu_bytes,
 };
@@ -148,8 +148,6 @@ impl Vport {
         const PVLC: u32 = 0x500f;
         const NODE_DESCRIPTION: u32 = 0x6001;
         const HOST_ENDIANNESS: u32 = 0x7004;
-        const WIDTH_4X: u32 = 1 << 2;
-        const EDR: u32 = 1 << 5;
 
         let is_write = get!(input, access_register_in.op_mod) == 0;
         let data = &mut from!(output, access_register_out.register_data);
@@ -165,8 +163,12 @@ impl Vport {
             (PTYS, false) => set!(
                 data,
                 ptys_reg {
-                    ib_link_width_oper: WIDTH_4X,
-                    ib_proto_oper: EDR
+                    ib_link_width_oper: match self.port.width() {
+                        Width::X1 => 1,
+                        Width::X2 => 2,
+                        _ => 4,
+                    },
+                    ib_proto_oper: self.port.speed()
                 }
             ),
             (PVLC, false) => set!(

@@ -164,7 +164,12 @@ impl Network<'_> {
                     continue;
                 }
                 1 => count_request_to_sa(&mut self.cards[from], &datagram),
-                _ => self.cards[from].counters.ud_sent += 1,
+                _ => {
+                    self.cards[from].counters.ud_sent += 1;
+                    if self.cards[from].damage.loses() {
+                        continue;
+                    }
+                }
             }
             self.carry(from, &headers, &datagram);
         }

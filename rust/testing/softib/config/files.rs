@@ -198,6 +198,8 @@ files! {
         21 fault_cm_rep: management.cm_rep;
         26 fault_hold_sl: hold_sl;
         27 fault_fail_path_send: management.fail_path_send;
+        28 fault_width: cable.limits.width;
+        29 fault_speed: cable.limits.speed;
     }
     fields unanswered_message {
         22 fault_cm_rtu: cm_rtu;
@@ -235,6 +237,12 @@ files! {
         38 pkey:
             "INDEX KEY",
             dir.with(|fabric, queues, port| fabric.set_pkey(queues, port, value));
+        40 fault_loss:
+            port_fault!(dir, cable.loss),
+            dir.change_faults(|faults| Number::<0, 100>(faults.cable.loss) = value);
+        41 fault_errors:
+            port_fault!(dir, cable).error_rate(),
+            dir.set(|fabric, queues, port| fabric.set_error_rate(queues, port, value));
         39 inject:
             "QPN HEX [LENGTH]",
             dir.with(|fabric, queues, port| fabric.inject(queues, port, &value));

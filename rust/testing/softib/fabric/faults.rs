@@ -6,7 +6,7 @@ use super::mad_faults;
 use crate::value::{Flag, Number, Value};
 use kernel::prelude::*;
 use provider::{QpSet, Time};
-use subnet::wire::MAX_MTU;
+use subnet::{cable::Damage, wire::MAX_MTU};
 
 /// The QPs that a fault strikes, and how many more times if there is a limit.
 pub(crate) type Strikes = (QpSet, Option<u32>);
@@ -36,6 +36,7 @@ pub(crate) struct Faults {
     pub(crate) corrupt: Strikes,
     /// Unless it is zero, the longest payload that gets through.
     pub(crate) drop_over: Number<0, { MAX_MTU as u32 }>,
+    pub(crate) cable: Damage,
     pub(crate) management: mad_faults::MadFaults,
 }
 
@@ -43,7 +44,10 @@ impl Faults {
     /// Returns whether a fault can strike what this port sends.
     pub(crate) fn strike_sends(&self) -> bool {
         let sets = [self.hold_sends, self.send_error.0, self.corrupt.0];
-        sets != [QpSet::None; 3] || self.drop_over.0 != 0 || self.hold_sl.is_some()
+        sets != [QpSet::None; 3]
+            || self.drop_over.0 != 0
+            || self.hold_sl.is_some()
+            || self.cable.loss != 0
     }
 
     pub(crate) fn too_long(&self, len: u32) -> bool {
