@@ -224,13 +224,6 @@ struct rtnl_newlink_params {
 static inline struct net *rtnl_newlink_link_net(struct rtnl_newlink_params *params) { return params->link_net; }
 #endif
 
-#ifdef LACKS_nla_put_uint
-static inline int nla_put_uint(struct sk_buff *skb, int type, u64 value)
-{
-	return value == (u32)value ? nla_put_u32(skb, type, value) : nla_put(skb, type, sizeof(value), &value);
-}
-#endif
-
 #ifdef LACKS_queue_set_napi
 enum netdev_queue_type { NETDEV_QUEUE_TYPE_RX, NETDEV_QUEUE_TYPE_TX };
 

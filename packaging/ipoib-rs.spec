@@ -51,7 +51,7 @@ License:        GPL-2.0-only AND MIT
 
 %description -n ipoibstat
 This command shows the port, peers, multicast groups and drops of each
-interface of the ipoib_rs driver. It says why a link has no carrier or a peer
+interface of ipoib_rs or ib_ipoib. It says why a link has no carrier or a peer
 cannot be reached, follows changes, and writes metrics for Prometheus.
 
 %package -n ipoib-acceptance

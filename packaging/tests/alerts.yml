@@ -6,6 +6,7 @@ tests:
   - interval: 1m
     input_series:
       - {series: 'ipoib_driver_loaded{instance="stock"}', values: 0x30}
+      - {series: 'ipoib_link_carrier{instance="stock",device="well"}', values: 1x30}
       - {series: 'ipoib_driver_loaded{instance="n"}', values: 1x30}
       - {series: 'ipoib_link_carrier{instance="n",device="well"}', values: 1x30}
       - {series: 'ipoib_link_carrier{instance="n",device="bad"}', values: 0x30}

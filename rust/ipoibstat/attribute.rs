@@ -2,14 +2,11 @@
 
 //! From the attributes of the driver's messages to Rust values.
 
-use netlink_packet_utils::{
-    nla::{NlasIterator, NLA_HEADER_SIZE},
-    DecodeError,
-};
+use netlink_packet_utils::{nla::NLA_HEADER_SIZE, DecodeError};
 use proto::{
     address::{Gid, Guid, PKey},
     status::Field,
-    text::number,
+    text::digits,
 };
 use std::net::Ipv6Addr;
 
@@ -18,14 +15,20 @@ pub(crate) struct Attributes<'a>([Option<&'a [u8]>; Field::MAX as usize + 1]);
 
 impl<'a> Attributes<'a> {
     /// Attributes that this version does not know are left out.
-    pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self, DecodeError> {
+    pub(crate) fn parse(mut bytes: &'a [u8]) -> Result<Self, DecodeError> {
         let mut table = [None; Field::MAX as usize + 1];
-        for attribute in NlasIterator::new(bytes) {
-            let attribute = attribute?;
-            let length = attribute.length().into();
-            if let Some(slot) = table.get_mut(usize::from(attribute.kind())) {
-                *slot = attribute.into_inner().get(NLA_HEADER_SIZE..length);
+        while let [a, b, c, d, ..] = *bytes {
+            let (length, kind) = (
+                usize::from(u16::from_ne_bytes([a, b])),
+                u16::from_ne_bytes([c, d]),
+            );
+            let payload = bytes
+                .get(NLA_HEADER_SIZE..length)
+                .ok_or("an attribute has a bad length")?;
+            if let Some(slot) = table.get_mut(usize::from(kind)) {
+                *slot = Some(payload);
             }
+            bytes = bytes.get(length.next_multiple_of(4)..).unwrap_or_default();
         }
         Ok(Self(table))
     }
@@ -61,6 +64,28 @@ pub(crate) fn text(bytes: &[u8]) -> Option<&str> {
     std::str::from_utf8(bytes.strip_suffix(&[0])?).ok()
 }
 
+fn hexadecimal(bytes: &[u8]) -> Option<u64> {
+    digits(bytes.strip_prefix(b"0x")?.strip_suffix(&[0])?, 16)
+}
+
+/// Reads a GID. The usual form is worth a way of its own, which takes a fifth of the time.
+fn gid(text: &str) -> Option<Gid> {
+    let is_guid = |rest: &&str| rest.bytes().filter(|&it| it == b':').count() < 4;
+    let usual = text
+        .strip_prefix("fe80::")
+        .filter(is_guid)
+        .and_then(|guid| {
+            guid.as_bytes()
+                .split(|&it| it == b':')
+                .try_fold(0_u64, |bits, group| Some((bits << 16) | digits(group, 16)?))
+        });
+    let bits = match usual {
+        Some(guid) => (0xfe80 << 112) | u128::from(guid),
+        None => text.parse::<Ipv6Addr>().ok()?.to_bits(),
+    };
+    Some(Gid::from_bytes(bits.to_be_bytes()))
+}
+
 macro_rules! attributes {
     ($($type:ty: |$bytes:ident| $value:expr,)*) => {$(
         impl Attribute for $type {
@@ -78,7 +103,7 @@ attributes! {
         Err(_) => u64::from_ne_bytes(*bytes.first_chunk()?),
     },
     String: |bytes| String::from_utf8_lossy(bytes.strip_suffix(&[0])?).into(),
-    Gid: |bytes| Gid::from_bytes(text(bytes)?.parse::<Ipv6Addr>().ok()?.octets()),
-    Guid: |bytes| Guid(number(bytes.strip_suffix(&[0])?)?),
-    PKey: |bytes| PKey::new(number(bytes.strip_suffix(&[0])?)?.try_into().ok()?),
+    Gid: |bytes| gid(text(bytes)?)?,
+    Guid: |bytes| Guid(hexadecimal(bytes)?),
+    PKey: |bytes| PKey::new(hexadecimal(bytes)?.try_into().ok()?),
 }

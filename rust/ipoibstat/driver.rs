@@ -110,7 +110,13 @@ impl Family {
         }
     }
 
-    pub(crate) fn dump(&self, command: u8, query: &[(Filter, u64)]) -> io::Result<Vec<Message>> {
+    /// Gives `take` each message of a dump.
+    pub(crate) fn dump(
+        &self,
+        command: u8,
+        query: &[(Filter, u64)],
+        mut take: impl FnMut(Message),
+    ) -> io::Result<()> {
         let attribute = |&(filter, value): &(_, u64)| {
             DefaultNla::new(filter as u16, value.to_ne_bytes().into())
         };
@@ -119,8 +125,9 @@ impl Family {
             command,
             filters: query.iter().map(attribute).collect(),
         });
-        let answers = netlink::ask(NETLINK_GENERIC, NLM_F_DUMP, request)?;
-        answers.iter().map(|answer| parse(answer)).collect()
+        netlink::ask_each(NETLINK_GENERIC, NLM_F_DUMP, request, |answer| {
+            parse(answer).map(&mut take)
+        })
     }
 }
 
@@ -155,13 +162,14 @@ impl Monitor {
             return Ok(Vec::new());
         }
         let mut notifications = Vec::new();
-        for (family, payload) in netlink::receive(&self.socket)? {
+        netlink::receive(&self.socket, |family, payload| {
             if family == self.family {
-                notifications.push(parse(&payload)?);
+                notifications.push(parse(payload)?);
             } else if Family::find()?.id != self.family {
                 return Err(not_loaded());
             }
-        }
+            Ok(())
+        })?;
         Ok(notifications)
     }
 }

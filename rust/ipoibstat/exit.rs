@@ -2,8 +2,9 @@
 
 //! How the command ends: its output, its errors and its exit status.
 
+use serde::Serialize;
 use std::{
-    io::{self, Write},
+    io::{self, BufWriter, Write},
     panic::resume_unwind,
     thread::ScopedJoinHandle,
 };
@@ -60,13 +61,51 @@ impl From<io::Error> for Error {
     }
 }
 
-/// Writes to the standard output, and returns whether anything still reads that.
-pub(crate) fn try_print(text: &str) -> Result<bool> {
-    match io::stdout().write_all(text.as_bytes()) {
+/// Whether anything still reads the standard output, after a write that had this result.
+fn is_read(written: io::Result<()>) -> Result<bool> {
+    match written {
         Ok(()) => Ok(true),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         Err(error) => Err(error.into()),
     }
+}
+
+/// Writes to the standard output, and returns whether anything still reads that.
+pub(crate) fn try_print(text: &str) -> Result<bool> {
+    is_read(io::stdout().write_all(text.as_bytes()))
+}
+
+/// Buffers JSON, a third of whose pieces are one level of indentation. A copy of a fixed size costs
+/// a fraction of any other.
+struct Indented<W: Write>(BufWriter<W>);
+
+impl<W: Write> Write for Indented<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.write_all(bytes).map(|()| bytes.len())
+    }
+
+    #[inline(always)]
+    fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match <[u8; 2]>::try_from(bytes) {
+            Ok(pair) => self.0.write_all(&pair),
+            Err(_) => self.0.write_all(bytes),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+pub(crate) fn print_json(items: &[impl Serialize]) -> Result<()> {
+    let mut output = Indented(BufWriter::with_capacity(1 << 16, io::stdout().lock()));
+    let written = serde_json::to_writer_pretty(&mut output, items).map_err(io::Error::from);
+    is_read(
+        written
+            .and_then(|()| writeln!(output))
+            .and_then(|()| output.flush()),
+    )
+    .map(drop)
 }
 
 pub(crate) fn print(text: &str) -> Result<()> {

@@ -7,7 +7,7 @@ use crate::{
     driver::{Family, Query},
     keyword::Driver,
     neighbour::{self, Neighbour},
-    record::{Child, Link, Message, Peer, Record},
+    record::{Child, Link, Peer, Record},
     stack::{self, Address, Device},
     stock,
 };
@@ -15,19 +15,18 @@ use proto::status::{self, Filter};
 use std::{collections::BTreeMap, io};
 
 /// Each link, with the groups and the drops that follow it in the dump.
-fn gather(messages: Vec<Message>) -> Vec<Link> {
+fn links_without_peers(family: &Family) -> io::Result<Vec<Link>> {
     let mut links = Vec::new();
-    for (_, record) in messages {
+    // No peer has queue pair 0.
+    family.dump(status::DUMP, &[(Filter::Qpn, 0)], |(_, record)| {
         match (record, links.last_mut()) {
             (Record::Link(link), _) => links.push(link),
             (Record::Group(group), Some(link)) => link.groups.push(group),
-            (Record::Drops { cause, count }, Some(link)) => {
-                link.drops.extend([(cause.into(), count)])
-            }
+            (Record::Drops { cause, count }, Some(link)) => link.drops.extend([(cause, count)]),
             _ => {}
         }
-    }
-    links
+    })?;
+    Ok(links)
 }
 
 fn add_children_and_advice(links: &mut [Link]) {
@@ -61,9 +60,9 @@ impl Host {
     /// Reads the links of both drivers, without their peers, of which there can be thousands.
     pub(crate) fn read() -> io::Result<Self> {
         let (family, devices) = (Family::find_if_loaded()?, stack::devices()?);
-        // No peer has queue pair 0.
-        let dump = |family: &Family| family.dump(status::DUMP, &[(Filter::Qpn, 0)]);
-        let links = gather(family.as_ref().map(dump).transpose()?.unwrap_or_default());
+        let links = family
+            .as_ref()
+            .map_or(Ok(Vec::new()), links_without_peers)?;
         let mut host = Self {
             family,
             links,
@@ -95,12 +94,16 @@ impl Host {
             .iter()
             .flat_map(|it| queries.iter().map(move |query| (it, query)))
         {
-            for (name, record) in family.dump(status::Record::Peer.dump_command(), query)? {
-                let link = links.iter_mut().find(|it| Some(&it.name) == name.as_ref());
-                if let (Record::Peer(peer), Some(link)) = (record, link) {
-                    link.peers.push(peer);
-                }
-            }
+            family.dump(
+                status::Record::Peer.dump_command(),
+                query,
+                |(name, record)| {
+                    let link = links.iter_mut().find(|it| Some(&it.name) == name.as_ref());
+                    if let (Record::Peer(peer), Some(link)) = (record, link) {
+                        link.peers.push(peer);
+                    }
+                },
+            )?;
         }
         links.iter_mut().for_each(|link| self.add_neighbours(link));
         self.links = links;
@@ -116,7 +119,7 @@ impl Host {
                     .map(|it| Peer::of_neighbour(it.at, &link.mode)),
             );
         }
-        peers.sort_by_key(Peer::destination);
+        peers.sort_unstable_by_key(Peer::destination);
         peers.dedup_by_key(|peer| peer.destination());
         for Neighbour { address, at, .. } in self.neighbours_of(link) {
             if let Ok(index) = peers.binary_search_by_key(&at.destination, Peer::destination) {

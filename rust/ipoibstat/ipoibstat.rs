@@ -29,13 +29,14 @@ mod show;
 mod stack;
 mod stock;
 mod sysctl;
+mod table;
 #[cfg(test)]
 mod tests;
 mod tuning;
 mod watch;
 
 use arguments::{Action, Arguments};
-use exit::{print, Error, Result, Status};
+use exit::{print, print_json, Error, Result, Status};
 use host::Host;
 use keyword::Driver;
 use lookup::Key;
@@ -48,10 +49,10 @@ fn print_list<T: Serialize>(
     items: &[T],
     text: impl Fn(&[T]) -> String,
 ) -> Result<()> {
-    print(&match arguments.json {
-        true => serde_json::to_string_pretty(items).map_err(io::Error::from)? + "\n",
-        false => text(items),
-    })
+    match arguments.json {
+        true => print_json(items),
+        false => print(&text(items)),
+    }
 }
 
 /// Reads the host, which must have an IPoIB interface.

@@ -47,6 +47,7 @@ keywords! {
     GroupState { Joining "joining", Joined "joined", Failed "failed", Forgotten "forgotten" }
     Connection { Connecting "connecting", Open "open", BackingOff "backing-off" }
     Membership { Full "full", Limited "limited", SendOnly "send-only" }
+    Transport { Datagram "UD", Reliable "RC" }
     Mode { Datagram "datagram", Connected "connected" }
     DataPath { Verbs "verbs", Enhanced "enhanced" }
     LastError {

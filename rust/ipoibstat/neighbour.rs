@@ -2,7 +2,11 @@
 
 //! The kernel's neighbour tables.
 
-use crate::{netlink::malformed, stack::dump};
+use crate::{
+    netlink::{self, malformed},
+    stack::dump,
+};
+use netlink_packet_core::NLM_F_DUMP;
 use netlink_packet_route::{
     neighbour::{NeighbourMessage, NeighbourMessageBuffer},
     neighbour_table::{
@@ -11,6 +15,7 @@ use netlink_packet_route::{
     AddressFamily, RouteNetlinkMessage,
 };
 use netlink_packet_utils::Parseable;
+use netlink_sys::protocols::NETLINK_ROUTE;
 use proto::address::LinkAddress;
 use std::{io, net::IpAddr};
 
@@ -25,7 +30,7 @@ pub(crate) struct Neighbour {
 }
 
 /// There can be thousands, so this reads only two attributes, and allocates nothing.
-fn parse(answer: &Vec<u8>) -> Option<Neighbour> {
+fn parse(answer: &[u8]) -> Option<Neighbour> {
     let message = NeighbourMessageBuffer::new_checked(answer).ok()?;
     let mut attributes = message.attributes().flatten();
     // The kernel writes them in this order.
@@ -45,10 +50,13 @@ fn parse(answer: &Vec<u8>) -> Option<Neighbour> {
 }
 
 pub(crate) fn all() -> io::Result<Vec<Neighbour>> {
-    let answers = dump(RouteNetlinkMessage::GetNeighbour(
-        NeighbourMessage::default(),
-    ))?;
-    Ok(answers.iter().filter_map(parse).collect())
+    let request = RouteNetlinkMessage::GetNeighbour(NeighbourMessage::default());
+    let mut neighbours = Vec::new();
+    netlink::ask_each(NETLINK_ROUTE, NLM_F_DUMP, request, |answer| {
+        neighbours.extend(parse(answer));
+        Ok(())
+    })?;
+    Ok(neighbours)
 }
 
 /// The table of one IP version, which all network namespaces share.

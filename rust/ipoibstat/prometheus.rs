@@ -7,7 +7,7 @@ use crate::{
     host::Host,
     keyword::{Connection, Driver, GroupState, Membership, PeerState},
     port::Port,
-    record::{or_dash, Drops, Link},
+    record::{or_dash, Link},
 };
 use std::{fmt::Display, fs, io, path::Path};
 
@@ -25,9 +25,9 @@ fn single(value: Option<u64>) -> Samples {
     Vec::from_iter(value.map(|value| (String::new(), value)))
 }
 
-fn by_cause(drops: &Drops) -> Samples {
+fn by_cause<'a>(drops: impl Iterator<Item = (impl Display, &'a u64)>) -> Samples {
     let sample = |(cause, &count)| (label("cause", cause), count);
-    drops.iter().map(sample).collect()
+    drops.map(sample).collect()
 }
 
 /// How many of `found` are each of `states`.
@@ -161,7 +161,7 @@ pub(crate) fn metrics(host: &Host, expectations: &[Expectation], with_peers: boo
             "The rate of the port's link.";
         "link_mtu_bytes" = single(Some(link.mtu.into())),
             "The MTU of an interface.";
-        "link_drops_total" = by_cause(&link.drops),
+        "link_drops_total" = by_cause(link.drops.iter()),
             "Packets that an interface dropped, by cause.";
     };
     let of_our_links = families! { for link in ours;
@@ -187,7 +187,7 @@ pub(crate) fn metrics(host: &Host, expectations: &[Expectation], with_peers: boo
             "Connections to a peer that followed the first.";
         "peer_bulk_connections" = single(peer.bulk_connections),
             "The open bulk connections to a peer.";
-        "peer_drops_total" = by_cause(&peer.drops),
+        "peer_drops_total" = by_cause(peer.drops.iter()),
             "Packets for a peer that were dropped, by cause.";
     };
     of_driver + &of_expectations + &of_links + &of_our_links + &of_peers

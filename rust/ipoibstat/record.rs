@@ -5,7 +5,8 @@
 use crate::{
     attribute::{Attribute, Attributes},
     keyword::{
-        Connection, DataPath, Driver, GroupState, LastError, LinkState, Membership, Mode, PeerState,
+        Connection, DataPath, Driver, GroupState, LastError, LinkState, Membership, Mode,
+        PeerState, Transport,
     },
     netlink::malformed,
 };
@@ -15,10 +16,10 @@ use proto::{
     status::{Field, Record as Kind},
 };
 use serde::{Serialize, Serializer};
-use std::{borrow::Cow, collections::BTreeMap, fmt::Display, io, net::IpAddr};
+use std::{collections::BTreeMap, fmt::Display, io, net::IpAddr};
 
-/// The counts of dropped packets, by cause.
-pub(crate) type Drops = BTreeMap<Cow<'static, str>, u64>;
+/// The counts of a link's dropped packets, by cause.
+pub(crate) type Drops = BTreeMap<String, u64>;
 
 /// Writes a value to the JSON as a string.
 pub(crate) fn as_text<S: Serializer>(value: &impl Display, to: S) -> Result<S::Ok, S::Error> {
@@ -95,7 +96,7 @@ records! {
         bulk_connections: Option<u64> = BulkConnections,
         connection: Option<Connection> = Connection,
         connection_mtu: Option<u32> = ConnectionMtu,
-        drops: Drops,
+        drops: PeerDrops,
         #[serde(serialize_with = "as_text")] gid: Gid = Gid,
         #[serde(serialize_with = "as_text")] guid: Guid = Guid,
         last_error: Option<LastError> = LastError,
@@ -108,7 +109,7 @@ records! {
         rx_connected: Option<u64> = RxConnected,
         rx_connected_bytes: Option<u64> = RxConnectedBytes,
         state: PeerState = State,
-        transport: String = Transport,
+        transport: Transport = Transport,
         tx_bytes: Option<u64> = TxBytes,
         tx_packets: Option<u64> = TxPackets,
     }
@@ -155,7 +156,7 @@ impl Peer {
             bulk_connections: None,
             connection: None,
             connection_mtu: None,
-            drops: Drops::new(),
+            drops: PeerDrops::default(),
             gid: at.destination.gid,
             guid: at.destination.gid.guid(),
             last_error: None,
@@ -168,7 +169,11 @@ impl Peer {
             rx_connected: None,
             rx_connected_bytes: None,
             state: PeerState::Neighbour,
-            transport: if is_connected { "RC" } else { "UD" }.into(),
+            transport: if is_connected {
+                Transport::Reliable
+            } else {
+                Transport::Datagram
+            },
             tx_bytes: None,
             tx_packets: None,
         }
@@ -189,16 +194,35 @@ impl Peer {
 
 /// The attributes of a peer that count drops, and the names of their causes.
 const PEER_DROPS: [(Field, &str); 5] = [
+    (Field::TxBacklogFull, "tx_backlog_full"),
+    (Field::TxFailed, "tx_failed"),
+    (Field::TxMapFailed, "tx_map_failed"),
     (Field::TxOversize, "tx_oversize"),
     (Field::TxUnresolved, "tx_unresolved"),
-    (Field::TxBacklogFull, "tx_backlog_full"),
-    (Field::TxMapFailed, "tx_map_failed"),
-    (Field::TxFailed, "tx_failed"),
 ];
+
+/// The counts of a peer's dropped packets, in that order.
+#[derive(Default)]
+pub(crate) struct PeerDrops([Option<u64>; PEER_DROPS.len()]);
+
+impl PeerDrops {
+    /// Each cause that has been given, with its count.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (&'static str, &u64)> {
+        let causes = PEER_DROPS.iter().zip(&self.0);
+        causes.filter_map(|((_, cause), count)| Some((*cause, count.as_ref()?)))
+    }
+}
+
+impl Serialize for PeerDrops {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_map(self.iter())
+    }
+}
 
 /// The content of one message. Its JSON is that of an event of `--watch`.
 #[derive(Serialize)]
 #[serde(tag = "event", rename_all = "lowercase")]
+#[allow(clippy::large_enum_variant, reason = "nearly every record is a peer")]
 pub(crate) enum Record {
     Link(Link),
     #[serde(rename = "link")]
@@ -224,10 +248,7 @@ fn record(command: u8, attributes: &Attributes<'_>) -> Option<Record> {
         Record::Carrier(Carrier::parse(attributes)?)
     } else if is(Kind::Peer) || command == Kind::Peer.notification() {
         let mut peer = Peer::parse(attributes)?;
-        for (field, cause) in PEER_DROPS {
-            let count: Option<u64> = attributes.get(field);
-            peer.drops.extend(count.map(|count| (cause.into(), count)));
-        }
+        peer.drops = PeerDrops(PEER_DROPS.map(|(field, _)| attributes.get(field)));
         Record::Peer(peer)
     } else if is(Kind::Group) || command == Kind::Group.notification() {
         Record::Group(Group::parse(attributes)?)

@@ -6,38 +6,23 @@ use crate::{
     advice,
     keyword::{DataPath, LinkState, Membership},
     lookup::Found,
-    record::{or_dash, Child, Drops, Group, Link, Peer},
+    record::{or_dash, Child, Group, Link, Peer},
+    table::Table,
     tuning::Setting,
 };
-
-/// Aligned columns under `headings`, which are separated by spaces. No rows give no table.
-fn table(indent: &str, headings: &str, rows: impl Iterator<Item = Vec<String>>) -> String {
-    let mut lines = vec![headings.split(' ').map(String::from).collect::<Vec<_>>()];
-    lines.extend(rows);
-    if lines.len() == 1 {
-        return String::new();
-    }
-    let widest = |column: usize| lines.iter().map(|line| line[column].len()).max();
-    let widths: Vec<_> = (0..lines[0].len()).filter_map(widest).collect();
-    let line = |cells: &Vec<String>| {
-        let pad = |(cell, &width)| format!("{cell:width$}  ");
-        let padded: String = cells.iter().zip(&widths).map(pad).collect();
-        format!("{indent}{}\n", padded.trim_end())
-    };
-    lines.iter().map(line).collect()
-}
+use std::fmt::Display;
 
 /// A table of a link under its title, or nothing if there are no items.
-fn list<T>(title: &str, headings: &str, items: &[T], row: fn(&T) -> Vec<String>) -> String {
-    match table("    ", headings, items.iter().map(row)) {
-        rows if rows.is_empty() => rows,
-        rows => format!("  {title}:\n{rows}"),
+fn list<T>(title: &str, headings: &str, items: &[T], row: fn(&mut Table, &T)) -> String {
+    match items {
+        [] => String::new(),
+        _ => format!("  {title}:\n") + &Table::of(headings, items, row).text("    "),
     }
 }
 
 /// The causes of drops that a link or a peer has had, with their counts.
-fn drops(drops: &Drops) -> String {
-    let counted = drops.iter().filter(|(_, count)| **count != 0);
+fn drops<'a>(drops: impl Iterator<Item = (impl Display, &'a u64)>) -> String {
+    let counted = drops.filter(|(_, count)| **count != 0);
     let drops: Vec<_> = counted.map(|(cause, n)| format!("{cause} {n}")).collect();
     match drops.is_empty() {
         true => "none".into(),
@@ -45,57 +30,50 @@ fn drops(drops: &Drops) -> String {
     }
 }
 
-fn child(child: &Child) -> Vec<String> {
-    vec![child.name.clone(), child.pkey.to_string()]
+fn child(row: &mut Table, child: &Child) {
+    row.cell(&child.name).cell(child.pkey);
 }
 
-fn addresses(peer: &Peer) -> String {
-    let addresses: Vec<_> = peer.addresses.iter().map(ToString::to_string).collect();
-    or_dash(&(!addresses.is_empty()).then(|| addresses.join(",")))
-}
-
-fn peer(peer: &Peer) -> Vec<String> {
-    vec![
-        peer.guid.to_string(),
-        or_dash(&peer.lid),
-        or_dash(&peer.rate),
-        peer.state.to_string(),
-        peer.transport.clone(),
-        or_dash(&peer.connection),
-        addresses(peer),
-    ]
+fn peer(row: &mut Table, peer: &Peer) {
+    row.cell(peer.guid)
+        .cells(peer.lid)
+        .cells(&peer.rate)
+        .cell(&peer.state);
+    row.cell(&peer.transport)
+        .cells(&peer.connection)
+        .cells(&peer.addresses);
 }
 
 /// The table of the peers that have bulk connections.
 fn bulk_connections(peers: &[Peer]) -> String {
     let users = Vec::from_iter(peers.iter().filter(|peer| peer.bulk_in_use().is_some()));
-    list("bulk connections", "GUID OPEN ADDRESSES", &users, |peer| {
-        let open = or_dash(&peer.bulk_connections);
-        vec![peer.guid.to_string(), open, addresses(peer)]
-    })
+    list(
+        "bulk connections",
+        "GUID OPEN ADDRESSES",
+        &users,
+        |row, peer| {
+            row.cell(peer.guid)
+                .cells(peer.bulk_connections)
+                .cells(&peer.addresses);
+        },
+    )
 }
 
-fn group(group: &Group) -> Vec<String> {
-    let (membership, state) = (group.membership.to_string(), group.state.to_string());
-    vec![
-        group.gid.to_string(),
-        or_dash(&group.lid),
-        membership,
-        state,
-    ]
+fn group(row: &mut Table, group: &Group) {
+    row.cell(group.gid)
+        .cells(group.lid)
+        .cell(&group.membership)
+        .cell(&group.state);
 }
 
-fn statistics(peer: &Peer) -> Vec<String> {
+fn statistics(row: &mut Table, peer: &Peer) {
     let with_age = |error| format!("{error}, {} s ago", or_dash(&peer.last_error_age));
-    vec![
-        peer.guid.to_string(),
-        or_dash(&peer.tx_packets),
-        or_dash(&peer.tx_bytes),
-        or_dash(&peer.rx_connected),
-        or_dash(&peer.reconnections),
-        or_dash(&peer.last_error.as_ref().map(with_age)),
-        drops(&peer.drops),
-    ]
+    row.cell(peer.guid)
+        .cells(peer.tx_packets)
+        .cells(peer.tx_bytes);
+    row.cells(peer.rx_connected).cells(peer.reconnections);
+    row.cells(peer.last_error.as_ref().map(with_age))
+        .cell(drops(peer.drops.iter()));
 }
 
 fn link(link: &Link, with_statistics: bool) -> String {
@@ -139,7 +117,7 @@ fn link(link: &Link, with_statistics: bool) -> String {
         text += "  enhanced mode: the HCA's driver carries the datagrams\n";
     }
 
-    text += &format!("  drops: {}\n", drops(&link.drops));
+    text += &format!("  drops: {}\n", drops(link.drops.iter()));
     text += &list("children", "NAME PKEY", &link.children, child);
     let headings = "GUID LID RATE STATE TRANSPORT CONNECTION ADDRESSES";
     text += &list("peers", headings, &link.peers, peer);
@@ -158,14 +136,10 @@ pub(crate) fn links(links: &[Link], with_statistics: bool) -> String {
 }
 
 pub(crate) fn neighbours(neighbours: &[Found<'_>]) -> String {
-    let row = |it: &Found<'_>| {
-        vec![
-            it.address.to_string(),
-            it.guid.to_string(),
-            it.interface.into(),
-        ]
-    };
-    table("", "ADDRESS GUID INTERFACE", neighbours.iter().map(row))
+    let table = Table::of("ADDRESS GUID INTERFACE", neighbours, |row, it| {
+        row.cell(it.address).cell(it.guid).cell(it.interface);
+    });
+    table.text("")
 }
 
 pub(crate) fn settings(settings: &[Setting]) -> String {

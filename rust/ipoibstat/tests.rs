@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What each kind of output makes of the messages of drivers with and without bulk connections.
+//! Host lists, and what each kind of output makes of the messages of drivers with and without bulk
+//! connections.
 
 use crate::{
     event::Event,
     host::Host,
+    hostlist::{expand, fold},
     prometheus,
     record::{parse, Link, Record},
     show,
@@ -124,4 +126,45 @@ fn metrics_count_bulk_connections_apart_from_the_others() {
             r#"ipoib_peer_bulk_connections{device="ib0",gid="fe80::2",qpn="72"} 3"#,
         ]
     );
+}
+
+#[test]
+fn host_list_expands_ranges_lists_and_products() {
+    let names = |list| expand(list).unwrap().join(" ");
+    assert_eq!(
+        names("n[08-10,3]-ib, login1\n"),
+        "n08-ib n09-ib n10-ib n3-ib login1"
+    );
+    assert_eq!(names("r[1-2]n[9-10]"), "r1n9 r1n10 r2n9 r2n10");
+    assert_eq!(
+        names("10.0.0.[1-2],fe80::1%ib0"),
+        "10.0.0.1 10.0.0.2 fe80::1%ib0"
+    );
+}
+
+#[test]
+fn names_what_is_wrong_with_a_host_list() {
+    for (list, why) in [
+        ("n[1-", "not closed"),
+        ("n[5-1]", "\"5-1\" is neither"),
+        ("n[a]", "\"a\" is neither"),
+        ("n[]", "\"\" is neither"),
+        (" ,", "empty"),
+        ("n[0-18446744073709551615]", "up to 65536"),
+        ("n[1-300][1-300]", "up to 65536"),
+    ] {
+        assert!(expand(list).unwrap_err().contains(why), "{list}");
+    }
+}
+
+#[test]
+fn host_list_folds_what_it_expands() {
+    for list in [
+        "n[001-050,099-101]",
+        "n[8-12]-ib",
+        "login,n7",
+        "fe80::1,10.0.0.[1,3]",
+    ] {
+        assert_eq!(fold(expand(list).unwrap().iter().map(String::as_str)), list);
+    }
 }

@@ -36,9 +36,9 @@ fn counts(selection: &Selection, links: &BTreeSet<String>) -> Result<Counts> {
         .map(|device| ((device.name, None), device.traffic))
         .collect();
     if let Some(family) = Family::find_if_loaded()?.filter(|_| selection.names_peers()) {
-        for message in family.dump(Kind::Peer.dump_command(), &[])? {
+        family.dump(Kind::Peer.dump_command(), &[], |message| {
             let (Some(link), Record::Peer(it)) = message else {
-                continue;
+                return;
             };
             if selection.has_member(&link, it.gid) {
                 let traffic = [
@@ -50,7 +50,7 @@ fn counts(selection: &Selection, links: &BTreeSet<String>) -> Result<Counts> {
                 let key = (link, Some((it.guid.to_string(), it.qpn)));
                 counts.insert(key, traffic.map(Option::unwrap_or_default));
             }
-        }
+        })?;
     }
     Ok(counts)
 }

@@ -73,9 +73,45 @@ impl fmt::Display for PKey {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Guid(pub u64);
 
+/// Text that is made a digit at a time and written once. A status dump has thousands of GUIDs and
+/// GIDs, for which the library's formatting takes five times as long.
+struct HexText {
+    bytes: [u8; 40],
+    len: usize,
+}
+
+impl HexText {
+    const EMPTY: Self = Self {
+        bytes: [0; 40],
+        len: 0,
+    };
+
+    fn push(&mut self, byte: u8) {
+        if let Some(place) = self.bytes.get_mut(self.len) {
+            *place = byte;
+            self.len += 1;
+        }
+    }
+
+    fn push_digits(&mut self, value: u64, count: u32) {
+        for digit in (0..count).rev() {
+            self.push(b"0123456789abcdef"[(value >> (4 * digit)) as usize & 0xf]);
+        }
+    }
+
+    fn write(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = self.bytes.get(..self.len).unwrap_or_default();
+        f.write_str(core::str::from_utf8(text).unwrap_or_default())
+    }
+}
+
 impl fmt::Display for Guid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#018x}", self.0)
+        let mut text = HexText::EMPTY;
+        text.push(b'0');
+        text.push(b'x');
+        text.push_digits(self.0, 16);
+        text.write(f)
     }
 }
 
@@ -140,7 +176,21 @@ impl Gid {
 
 impl fmt::Display for Gid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        core::net::Ipv6Addr::from_bits(self.0).fmt(f)
+        let address = core::net::Ipv6Addr::from_bits(self.0);
+        // Nearly every port has the default prefix, whose zeroes are then the longest run.
+        let [0xfe80, 0, 0, 0, guid @ ..] = address.segments() else {
+            return address.fmt(f);
+        };
+        if guid[0] == 0 {
+            return address.fmt(f);
+        }
+        let mut text = HexText::EMPTY;
+        b"fe80:".iter().for_each(|&byte| text.push(byte));
+        for group in guid {
+            text.push(b':');
+            text.push_digits(group.into(), group.checked_ilog2().unwrap_or(0) / 4 + 1);
+        }
+        text.write(f)
     }
 }
 

@@ -32,7 +32,8 @@ impl Mode {
 }
 
 /// Reads digits, and nothing else, in base `radix`.
-pub(crate) fn digits(text: &[u8], radix: u32) -> Option<u64> {
+#[inline]
+pub fn digits(text: &[u8], radix: u32) -> Option<u64> {
     text.first()?;
     text.iter().try_fold(0u64, |value, &byte| {
         let digit = char::from(byte).to_digit(radix)?;

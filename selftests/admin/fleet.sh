@@ -69,7 +69,7 @@ fails_unless_it_has_what_is_expected()
 	# A child is no further link.
 	put "$SYSFS/h1/class/net/ib0/create_child" 0x8001
 	defer put "$SYSFS/h1/class/net/ib0/delete_child" 0x8001
-	ip_on h1 "link set ib0.8001 up"
+	ip link set ib0.8001 netns h1 up
 	wait_for running ib0.8001 h1
 	exits 1 "expected links=2, but the node has 1 such" ipoibstat --expect links=2
 	second_rail 10.6.0.1/24

@@ -51,7 +51,7 @@ finds_the_process_that_holds_the_module()
 	expect_eq "$(sh -c "$finder" | cut -d/ -f3)" $! "the process that is found"
 }
 
-is_healthy() { on h1 env PATH="$HELPERS:$PATH" sh -c "$(example monitoring "A health check for either driver")"; }
+is_healthy() { ipoibstat ib0 >/dev/null && ipoibstat --check storage1 storage2; }
 
 health_check_follows_the_last_peer()
 {

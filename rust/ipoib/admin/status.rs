@@ -156,6 +156,10 @@ impl Status for Interface {
         while let Some((position, row)) = dev.control.status().after(last) {
             let allows =
                 |&(it, wanted): &(_, Option<_>)| wanted.is_none() || wanted == row.value(it);
+            if row.record() == Record::Peer && filters.contains(&(Filter::Qpn, Some(0))) {
+                // No peer has that queue pair, and all the groups come first.
+                break;
+            }
             if row.record() == Record::Group || filters.iter().all(allows) {
                 group_or_peer(dump, dev, position, row)?;
             }

@@ -26,8 +26,10 @@ pub(super) static FAMILY: Static = Static(Opaque::zeroed());
 /// registered, and becomes so a grace period before the family goes.
 pub(super) static MARK: Atomic<usize> = Atomic::new(0);
 
-/// The room for the attributes of a notification.
-const NOTIFICATION_SIZE: usize = 1024;
+/// The room for the attributes of a message.
+const MESSAGE_SIZE: usize = 1024;
+/// The room for one of them: its header, and the longest text with its terminator.
+const ATTRIBUTE_SIZE: usize = 4 + 128;
 
 /// An attribute's value.
 #[derive(Clone, Copy)]
@@ -49,21 +51,31 @@ pub(super) struct Header {
     pub(super) command: u8,
 }
 
-/// # Safety
+/// Writes an attribute to room that is zeroed, and returns its length with its padding.
 ///
-/// `skb` is valid for writing.
-unsafe fn put(skb: *mut sys::sk_buff, number: u16, value: Value<'_>) -> Result {
-    to_result(match value {
-        Value::None => 0,
-        // SAFETY: By this function's contract, the buffer is valid for writing.
-        Value::Number(value) => unsafe { sys::nla_put_uint(skb, number.into(), value) },
+/// A dump has up to a million attributes, and this costs a fraction of a call to `nla_put()`.
+fn put(room: &mut [u8; ATTRIBUTE_SIZE], number: u16, value: Value<'_>) -> usize {
+    let payload = match value {
+        Value::None => return 0,
+        Value::Number(value) => match u32::try_from(value) {
+            Ok(short) => {
+                room[4..8].copy_from_slice(&short.to_ne_bytes());
+                size_of::<u32>()
+            }
+            Err(_) => {
+                room[4..12].copy_from_slice(&value.to_ne_bytes());
+                size_of::<u64>()
+            }
+        },
         Value::Text(value) => {
-            let mut text = [0; 128];
-            let _ = write!(Formatter::new(&mut text[..127]), "{value}");
-            // SAFETY: By this function's contract the buffer is valid, and the text has a terminator.
-            unsafe { sys::nla_put_string(skb, number.into(), text.as_ptr()) }
+            let mut text = Formatter::new(&mut room[4..ATTRIBUTE_SIZE - 1]);
+            let _ = write!(text, "{value}");
+            (text.bytes_written() + 1).min(ATTRIBUTE_SIZE - 4)
         }
-    })
+    };
+    room[..2].copy_from_slice(&(4 + payload as u16).to_ne_bytes());
+    room[2..4].copy_from_slice(&number.to_ne_bytes());
+    (4 + payload).next_multiple_of(4)
 }
 
 /// Appends a whole message, or nothing if it does not fit.
@@ -76,6 +88,13 @@ pub(super) unsafe fn append<'a>(
     to: Header,
     attributes: impl IntoIterator<Item = (u16, Value<'a>)>,
 ) -> Result {
+    let (mut bytes, mut length) = ([0; MESSAGE_SIZE], 0);
+    for (number, value) in attributes {
+        let room = bytes
+            .get_mut(length..)
+            .and_then(|rest| rest.first_chunk_mut());
+        length += put(room.ok_or(E2BIG)?, number, value);
+    }
     // SAFETY: By this function's contract the buffer is valid, and the static family is complete.
     let header = unsafe {
         sys::genlmsg_put(
@@ -90,13 +109,12 @@ pub(super) unsafe fn append<'a>(
     if header.is_null() {
         return Err(EMSGSIZE);
     }
-    for (number, value) in attributes {
-        // SAFETY: By this function's contract, the buffer is valid for writing.
-        if let Err(error) = unsafe { put(skb, number, value) } {
-            // SAFETY: `header` is that of the message that was begun last.
-            unsafe { sys::genlmsg_cancel(skb, header) };
-            return Err(error);
-        }
+    // SAFETY: By this function's contract the buffer is valid, and `bytes` has that length.
+    let appended = unsafe { sys::nla_append(skb, length as c_int, bytes.as_ptr().cast()) };
+    if let Err(error) = to_result(appended) {
+        // SAFETY: `header` is that of the message that was begun last.
+        unsafe { sys::genlmsg_cancel(skb, header) };
+        return Err(error);
     }
     // SAFETY: `header` is that of the message that was begun last.
     unsafe { sys::genlmsg_end(skb, header) };
@@ -123,7 +141,7 @@ pub fn notify<'a>(
     }
     let flags = kernel::bindings::GFP_ATOMIC | kernel::bindings::__GFP_NOWARN;
     // SAFETY: With these flags the allocation does not sleep.
-    let skb = unsafe { sys::genlmsg_new(NOTIFICATION_SIZE, flags) };
+    let skb = unsafe { sys::genlmsg_new(MESSAGE_SIZE, flags) };
     let header = Header {
         command,
         ..Header::default()

@@ -119,3 +119,16 @@ fn any_text_is_taken_or_refused() {
         }
     });
 }
+
+proptest::proptest! {
+    /// The mask makes zeroes, whole groups of them too.
+    #[test]
+    fn guids_and_gids_are_written_as_the_library_would(bits: u64, mask: u16, is_usual: bool) {
+        let kept = (0..16).filter(|digit| mask & (1 << digit) != 0);
+        let guid = kept.fold(0, |guid, digit| guid | (bits & (0xf << (4 * digit))));
+        let prefix = if is_usual { 0xfe80 << 112 } else { u128::from(bits) << 64 };
+        let address = std::net::Ipv6Addr::from_bits(prefix | u128::from(guid));
+        assert_eq!(Guid(guid).to_string(), format!("{guid:#018x}"));
+        assert_eq!(proto::address::Gid::from_bytes(address.octets()).to_string(), address.to_string());
+    }
+}
