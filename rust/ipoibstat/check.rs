@@ -13,6 +13,7 @@ mod ports;
 mod probe;
 mod reach;
 mod report;
+mod request;
 mod step;
 mod target;
 mod walk;
@@ -23,15 +24,15 @@ use crate::{
     keyword::LinkState,
     name::Name,
     record::Link,
-    select::{Named, Selection},
+    select::Named,
 };
 use report::Report;
 pub(crate) use report::{text, Found};
+pub(crate) use request::Request;
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
     thread,
-    time::Duration,
 };
 use step::Step;
 use target::Target;
@@ -41,14 +42,6 @@ use walk::Walk;
 const THIS_NODE: &str = "this node";
 /// How many of this node's links are checked at once.
 const LINKS_AT_ONCE: usize = 32;
-
-pub(crate) struct Request<'a> {
-    /// The interfaces by which to reach the peers.
-    pub(crate) selection: &'a Selection,
-    pub(crate) timeout: Duration,
-    /// A link with this rate is good enough, even if both its ends support more.
-    pub(crate) accepted_mbps: Option<u32>,
-}
 
 /// What a name stands for.
 enum Subject {

@@ -11,7 +11,10 @@ use proto::{
     address::{Gid, Guid},
     rate::Rate,
 };
-use std::{io, time::Instant};
+use std::{
+    io,
+    time::{Duration, Instant},
+};
 use umad::{Class, Client, Request};
 
 /// The ids of attributes (InfiniBand Architecture, volume 1, 15.2.5 and 16.1.3).
@@ -24,6 +27,9 @@ const PORT_COUNTERS: u16 = 0x12;
 
 /// The status of an answer from an SA that is too busy.
 const BUSY: u16 = 1;
+
+/// No subnet manager is taken for dead in less time.
+const LEAST_PATIENCE: Duration = Duration::from_secs(3);
 
 type PortInfo = [u8; 64];
 
@@ -96,6 +102,8 @@ impl Fabric {
 
     /// Asks until there is an answer. A host whose manager has died refuses at once.
     pub(crate) fn is_manager_alive(&mut self) -> bool {
+        // On a busy host the time may have gone on other things.
+        self.until = self.until.max(Instant::now() + LEAST_PATIENCE);
         loop {
             let request = self.query(CLASS_PORT_INFO, 0, &[]);
             match self.client.ask(&[request], self.until).pop().flatten() {

@@ -22,7 +22,7 @@ retrain()
 	cable_pull "$1"
 	wait_for link_is "$1" carrier 0
 	cable_plug "$1"
-	sm_reload
+	sm_reload "$PARTITIONS"
 	wait_for has_carrier "$1"
 	reaches h1 h2
 }

@@ -26,7 +26,7 @@ add_500_nodes()
 	name_host 127.0.1.1 elsewhere
 	for ((n = 1; n <= 500; n++)); do
 		address=10.5.$((n / 250)).$((n % 250 + 1)) host=$((n == 1 ? 1 : n % 3 ? 2 : 3))
-		printf '%s node%03d\n' $address $n
+		printf '%s node%03d\n' "$address" "$n"
 		((n % 10 == 0)) || batch[host]+="address add $address/16 dev ib0"$'\n'
 	done >>/etc/hosts
 	for host in 1 2 3; do
@@ -89,13 +89,14 @@ cure_of() { ipoibstat --json --advise "$1" | jq -r ".[] | select(.subject == \"$
 # cures NODES SUBJECT: the advice names it, changes nothing, and has a line that cures it.
 cures()
 {
-	local cure setting
+	local cure setting settings
 
 	cure=$(cure_of "$@")
 	[[ $cure ]] || fail "no advice on $2"
 	expect_eq "$(cure_of "$@")" "$cure" "the second advice"
 	# Some settings belong to the first namespace.
-	for setting in $(grep -o 'net\.[^=]*' <<<"$cure"); do
+	mapfile -t settings < <(grep -o 'net\.[^=]*' <<<"$cure")
+	for setting in "${settings[@]}"; do
 		if [[ $setting == net.@(ipv?.neigh|core.?mem)* ]]; then
 			put_for_now "/proc/sys/${setting//.//}" "$(grep -oP "$setting='?\K\d+" <<<"$cure")"
 		else

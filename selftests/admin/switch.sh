@@ -8,16 +8,17 @@
 
 # The default is that of the guest.
 SWITCH=${SWITCH:-/srv/packaging/switch.conf}
-CONFIG=/run/modprobe.d
+RULES=/run/modprobe.d/ipoib-rs.conf
+SITE=/run/modprobe.d/site.conf
 
 setup()
 {
 	ours_only
 	[[ -f $SWITCH ]] || skip "needs the switch's file in SWITCH"
 	subnet_up
-	mkdir -p $CONFIG
-	cp "$SWITCH" $CONFIG/ipoib-rs.conf
-	defer rm -f $CONFIG/ipoib-rs.conf /run/ipoib-rs.fallback
+	mkdir -p "${RULES%/*}"
+	cp "$SWITCH" "$RULES"
+	defer rm -f "$RULES" /run/ipoib-rs.fallback
 }
 
 loaded_are() { expect_eq "$(lsmod | awk '$1 ~ /ipoib/ { print $1 }' | sort | xargs)" "$*" "the loaded modules"; }
@@ -25,8 +26,8 @@ loaded_are() { expect_eq "$(lsmod | awk '$1 ~ /ipoib/ { print $1 }' | sort | xar
 # configure LINE: of modprobe.d, until clean-up.
 configure()
 {
-	put $CONFIG/site.conf "$1"
-	defer rm -f $CONFIG/site.conf
+	put "$SITE" "$1"
+	defer rm -f "$SITE"
 }
 
 ask_for_ib_ipoib()
@@ -100,8 +101,8 @@ several_requests_at_once()
 is_undone_without_its_file()
 {
 	ask_for_ib_ipoib
-	defer cp "$SWITCH" $CONFIG/ipoib-rs.conf
-	rm $CONFIG/ipoib-rs.conf
+	defer cp "$SWITCH" "$RULES"
+	rm "$RULES"
 	modprobe -r ipoib_rs
 	modprobe ib_ipoib
 	loaded_are ib_ipoib
@@ -119,7 +120,7 @@ says_why_it_fell_back()
 	expect_in "$(setpriv --reuid 65534 "$HELPERS/ipoibstat" || :)" "the switch fell back, since ipoib_rs refused a parameter"
 	modprobe -r ib_ipoib
 	loaded_are
-	rm $CONFIG/site.conf
+	rm "$SITE"
 	modprobe ib_ipoib
 	not test -e /run/ipoib-rs.fallback
 }

@@ -7,8 +7,8 @@ use super::{
     mtu::{self, Limit},
     ports,
     probe::{self, Plan, Tally, MAY_PING},
+    request::Request,
     step::{Step, NEEDS_ROOT},
-    Request,
 };
 use crate::{exit::joined, fabric::Fabric, port::Port};
 use proto::address::Guid;
@@ -53,7 +53,8 @@ fn loss(tally: Tally) -> Step {
     let finding = format!("{lost} of {} pings were lost", tally.sent);
     let advice =
         "InfiniBand loses no packets while it is sound. Look at the drops that ipoibstat shows on \
-                  both nodes, and run \"ibqueryerrors\" for the links between them.";
+                  both nodes, and run \"ibqueryerrors\" for the links between them. A firewall that \
+                  limits the rate of pings has the same effect.";
     match lost {
         0 => Step::passed("loss", finding),
         1 => Step::warning("loss", finding, advice),

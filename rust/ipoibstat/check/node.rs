@@ -5,8 +5,9 @@
 use super::{
     arp::{Census, Interface},
     ports::{self, WINDOW},
+    request::Request,
     step::Step,
-    walk, Request,
+    walk,
 };
 use crate::{
     advice,

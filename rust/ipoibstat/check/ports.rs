@@ -2,7 +2,7 @@
 
 //! The steps that judge a port, whether of this node or of a peer: its link's speed, and its errors.
 
-use super::{step::Step, Request};
+use super::{request::Request, step::Step};
 use crate::fabric::{counters::Counters, Fabric, Trained};
 use proto::address::Guid;
 use std::{collections::BTreeMap, thread::sleep, time::Duration};

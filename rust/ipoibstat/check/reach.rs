@@ -9,9 +9,9 @@
 use super::{
     examine::{self, Way},
     probe::{self, Plan},
+    request::Request,
     target::Target,
     walk::{Outcome, Walk},
-    Request,
 };
 use crate::{exit::Result, host::Host, neighbour::Table};
 use std::{
