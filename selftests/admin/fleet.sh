@@ -42,7 +42,7 @@ checks_500_nodes_side_by_side()
 	add_500_nodes
 	defer link_flap h1 h2 h3
 	start=$SECONDS queries=$(fabric_counter h1 sa_paths_sent)
-	report=$(ipoibstat --timeout $timeout --check 'node[001-500]' && echo "exit status 0" || echo "exit status $?")
+	report=$(ipoibstat --timeout "$timeout" --check 'node[001-500]' && echo "exit status 0" || echo "exit status $?")
 	say "500 nodes took $((SECONDS - start)) s with a timeout of $timeout s"
 	expect "$SECONDS - $start <= 2 * $timeout" "the time that it took"
 	expect "$(fabric_counter h1 sa_paths_sent) - $queries <= 10" "the path queries"
@@ -138,10 +138,10 @@ advises_on_interrupts()
 
 shows_a_node_with_ib_ipoib()
 {
-	local fields='.[0] | [.name, .state, .mode, .mtu, .pkey, .port, .rate, .mbps, .membership]'
+	local filter='.[0] | [.name, .state, .mode, .mtu, .pkey, .port, .rate, .mbps, .membership]'
 
 	reaches h4 h1
-	expect_eq "$(on_stock --json | jq -c "$fields")" "$(ipoibstat --json | jq -c "$fields")" "the link"
+	expect_eq "$(on_stock --json | jq -c "$filter")" "$(ipoibstat --json | jq -c "$filter")" "the link"
 	exits 0 "h4 port 1, GUID $(port_guid h4), LID $(port_lid h4), rate" on_stock
 	exits 0 "$(port_guid h1)" on_stock "${NET4}1"
 	exits 0 "$(port_guid h1)" on_stock --lookup "${NET4}1"
