@@ -8,8 +8,6 @@ use proto::address::PKey;
 pub(crate) const CHECK_MANAGER: &str = "Check that the subnet manager is running: \"sminfo\".";
 pub(crate) const CHECK_SENDER: &str =
     "Check this host's firewall, routing rules and queueing discipline.";
-pub(crate) const RAISE_GROUP_MTU: &str =
-    "Give the partition \"mtu=5\" in partitions.conf, and restart OpenSM: a SIGHUP is not enough.";
 const CHECK_LOG: &str = "Look in the kernel's log for errors of the HCA.";
 
 /// What to do about a cause of no carrier. NAME stands for the interface.

@@ -96,16 +96,19 @@ impl Expectation {
     pub(crate) fn unmet(&self, links: &[Link]) -> Option<String> {
         let good = links.iter().filter(|link| self.shortfall(link).is_none());
         let ports = BTreeSet::from_iter(good.map(|link| (&link.hca, link.port))).len();
-        let counts = |link: &&Link| self.links.is_some() || link.state != LinkState::Down;
+        let is_short = ports < self.links.unwrap_or(1);
+        let counts =
+            |link: &&Link| is_short || (self.links.is_none() && link.state != LinkState::Down);
         let mut why = Vec::from_iter(
             links
                 .iter()
                 .filter(counts)
                 .filter_map(|it| self.shortfall(it)),
         );
-        if ports < self.links.unwrap_or(1) {
+        if is_short && (self.links.is_some() || why.is_empty()) {
             why.insert(0, format!("the node has {ports} such"));
-        } else if self.links.is_some() || why.is_empty() {
+        }
+        if why.is_empty() {
             return None;
         }
         Some(format!("expected {self}, but {}", why.join("; ")))

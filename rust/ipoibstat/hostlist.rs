@@ -64,13 +64,13 @@ pub(crate) fn expand(list: &str) -> Result<Vec<String>, String> {
     }
 }
 
-/// Splits a name around its last number. A GUID or an IPv6 address is left whole.
+/// Splits a name around its last number. A GUID, an IPv6 address or a phrase is left whole.
 fn split(name: &str) -> Option<(&str, &str, &str)> {
     let end = name.rfind(|it: char| it.is_ascii_digit())? + 1;
     let start = name[..end]
         .trim_end_matches(|it: char| it.is_ascii_digit())
         .len();
-    let is_numbered = end - start < 10 && !name.contains(':') && !name.starts_with("0x");
+    let is_numbered = end - start < 10 && !name.contains([':', ' ']) && !name.starts_with("0x");
     is_numbered.then(|| (&name[..start], &name[start..end], &name[end..]))
 }
 

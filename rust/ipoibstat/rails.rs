@@ -5,6 +5,9 @@
 use crate::{host::Host, record::Link, stack::Device, sysctl};
 use std::net::IpAddr;
 
+/// What rails need besides [`cure`].
+pub(crate) const ROUTES: &str = "Rails in one IP subnet also need a route for each source address, or all packets leave by the first.";
+
 /// The device that has a link's addresses: its bond, or its own.
 pub(crate) fn rail<'a>(host: &'a Host, link: &Link) -> Option<&'a Device> {
     let device = host.device_of(link)?;

@@ -78,7 +78,7 @@ fn arp(host: &Host) -> Option<Setting> {
     let names = Vec::from_iter(answering.iter().copied()).join(", ");
     (!answering.is_empty()).then(|| Setting {
         subject: "rails",
-        finding: format!("on one fabric, ARP for another rail's address is also answered by {names}, so peers send to the wrong port"),
+        finding: format!("on one fabric, ARP for another rail's address is also answered by {names}, so peers send to the wrong port. {}", rails::ROUTES),
         cure: rails::cure(answering),
     })
 }

@@ -121,7 +121,8 @@ rails_answer_each_other()
 	local cure
 
 	second_rail "${NET4}11/24"
-	finds "this node (ib0): broken at rails" "ib1 answers for ${NET4}1, which ib0 has"
+	finds "this node (ib0): broken at rails" "ib1 answers for ${NET4}1, which ib0 has" \
+		"1  rails, rails answer each other's ARP: this node (ib0)"
 	# From outside, that cannot be told from a duplicate.
 	exits 1 "or those are rails of one node" on h2 "$HELPERS/ipoibstat" --check "${NET4}1"
 	cure=$(ipoibstat --check | grep -om1 'sysctl -w [^"]*' || :)

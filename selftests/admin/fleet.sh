@@ -77,6 +77,7 @@ fails_unless_it_has_what_is_expected()
 	ip_on h1 "link set ib1 down"
 	ipoibstat --expect rate=100
 	exits 1 "ib1 is down" ipoibstat --expect links=2
+	exits 1 "expected driver=ipoib_rs, but ib1 is down" ipoibstat --expect driver=ipoib_rs ib1
 	expect_in "$(ipoibstat --prometheus --expect links=2)" 'ipoib_expectation_met{expectation="links=2"} 0'
 	expect_in "$(ipoibstat --prometheus)" 'ipoib_link_port_active{device="ib1"} 1'
 	exits 1 "ib0 runs ib_ipoib" on_stock --expect driver=ipoib_rs

@@ -85,11 +85,15 @@ bond_fails_over_and_says_so()
 	exits 1 "ib0: no carrier" ipoibstat bond0
 }
 
+has_failed_address() { [[ $(on pod ip -6 address show dadfailed) == *fe80::* ]]; }
+
 container_has_a_link_of_its_own()
 {
 	namespace_add pod
+	on pod sysctl -qw net.ipv6.conf.default.accept_dad=1
 	follow 'A child for the network namespace "pod"'
 	defer on pod ip link del pod0
+	wait_for has_failed_address
 	wait_for on pod "$HELPERS/ipoibstat" --check "${NET4}2"
 	expect_eq "$(on pod "$HELPERS/ipoibstat" --json | jq -r 'map(.name) | join(" ")')" pod0 "the container's links"
 }

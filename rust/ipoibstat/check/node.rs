@@ -10,7 +10,6 @@ use super::{
     walk,
 };
 use crate::{
-    advice,
     fabric::{counters::Counters, Fabric},
     host::Host,
     keyword::Mode,
@@ -46,18 +45,30 @@ fn own_device(host: &Host, at: Destination) -> Option<&Device> {
         .min_by_key(|device| device.master.is_some())
 }
 
-/// Asks who answers ARP for the link's own addresses, and returns the steps "address" and "rails".
+/// Returns the steps "address" and "rails".
 fn addresses(host: &Host, link: &Link) -> [Step; 2] {
-    if let Some(failed) = host.addresses_of(link).find(|it| it.is_duplicate) {
+    // A child shares its GUID, and so its link-local address, with its parent. That does no harm.
+    let is_chosen = |address| !matches!(address, IpAddr::V6(it) if it.is_unicast_link_local());
+    let failed = host
+        .addresses_of(link)
+        .find(|it| it.is_duplicate && is_chosen(it.address));
+    let failed = failed.map(|it| {
         let finding = format!(
             "{} is a duplicate IP address, so the kernel does not use it",
-            failed.address
+            it.address
         );
-        return [
-            Step::broken("address", finding, MOVE_ONE),
-            Step::skipped("rails", "an address is a duplicate"),
-        ];
-    }
+        Step::broken(
+            "address",
+            finding,
+            "Find the other host that has it, and give one of the two another.",
+        )
+    });
+    let [duplicate, rails] = ipv4_addresses(host, link);
+    [failed.unwrap_or(duplicate), rails]
+}
+
+/// Returns those steps from asking who answers ARP for the link's own IPv4 addresses.
+fn ipv4_addresses(host: &Host, link: &Link) -> [Step; 2] {
     let ipv4 = |address| match address {
         IpAddr::V4(it) => Some(it),
         IpAddr::V6(_) => None,
@@ -99,7 +110,11 @@ fn addresses(host: &Host, link: &Link) -> [Step; 2] {
                         "two rails answer each other's ARP: {} answers for {address}, which {name} has, so peers send to the wrong port",
                         other.name
                     );
-                    let advice = format!("Run \"{}\".", rails::cure([name.as_str(), &other.name]));
+                    let advice = format!(
+                        "Run \"{}\". {}",
+                        rails::cure([name.as_str(), &other.name]),
+                        rails::ROUTES
+                    );
                     rails = Step::broken("rails", finding, advice);
                 }
                 Some(_) => {}
@@ -124,26 +139,20 @@ fn manager(fabric: &mut Fabric) -> Step {
 
 /// The group's and the port's limits are there if they are known.
 fn mtu(link: &Link, group: Option<u32>, port: Option<u32>) -> Step {
-    let mtu = link.mtu;
+    let (name, mtu) = (&link.name, link.mtu);
     match (link.capped_mtu(), port) {
         (Some(wanted), _) => Step::broken(
             "mtu",
             format!("the MTU was set to {wanted}, but the broadcast group caps it at {mtu}"),
+            // The kernel does not tell the driver of a request for the MTU that it already has.
             format!(
-                "{} To keep {mtu} instead, set a smaller MTU and then that.",
-                advice::RAISE_GROUP_MTU
+                "If every port and switch can carry 4096 bytes, give the partition \"mtu=5\" in partitions.conf, \
+                 and restart OpenSM: a SIGHUP is not enough. To keep {mtu} instead, run \
+                 \"ip link set {name} mtu 1500; ip link set {name} mtu {mtu}\"."
             ),
         ),
         (None, Some(port)) if link.mode == Mode::Datagram && group == Some(mtu) && mtu < port => {
-            Step {
-                advice: Some(advice::RAISE_GROUP_MTU.into()),
-                ..Step::passed(
-                    "mtu",
-                    format!(
-                        "the broadcast group caps the MTU at {mtu}, and the port allows {port}"
-                    ),
-                )
-            }
+            Step::passed("mtu", format!("the broadcast group caps the MTU at {mtu}, and the port allows {port}"))
         }
         _ => Step::passed("mtu", format!("the MTU is {mtu}")),
     }

@@ -24,7 +24,7 @@ const CAUSES: [(&str, &str); 15] = [
     ("connection", "no connection"),
     ("echo", "no answer"),
     ("mtu", "the MTU is unequal or capped"),
-    ("address", "a duplicate IP address"),
+    ("address", "several ports answer for one IP address"),
     ("loss", "packet loss"),
     ("speed", "a narrow or slow link"),
     ("errors", "port errors"),
@@ -60,14 +60,18 @@ impl Report {
         }
     }
 
-    fn text(&self, is_brief: bool) -> String {
-        let name = match self
-            .address
-            .map(|it| it.to_string())
-            .or(self.interface.clone())
-        {
-            Some(detail) if detail != self.peer => format!("{} ({detail})", self.peer),
+    /// The peer, or else this node with its interface.
+    fn short_name(&self) -> String {
+        match (self.address, &self.interface) {
+            (None, Some(link)) if *link != self.peer => format!("{} ({link})", self.peer),
             _ => self.peer.clone(),
+        }
+    }
+
+    fn text(&self, is_brief: bool) -> String {
+        let name = match self.address.map(|it| it.to_string()) {
+            Some(address) if address != self.peer => format!("{} ({address})", self.peer),
+            _ => self.short_name(),
         };
         let mut lines = match self.steps.iter().find(|it| it.is_broken()) {
             Some(step) => format!("{name}: broken at {}\n", step.name),
@@ -126,7 +130,7 @@ impl Found {
                         .any(|it| it.name == step && it.result == verdict)
                 };
                 let names =
-                    BTreeSet::from_iter(self.reports.iter().filter(has).map(|it| it.peer.as_str()));
+                    BTreeSet::from_iter(self.reports.iter().filter(has).map(Report::short_name));
                 let kind = if verdict == Verdict::Warning {
                     "a warning at "
                 } else {
@@ -136,7 +140,7 @@ impl Found {
                     text += &format!(
                         "  {:5}  {kind}{step}, {cause}: {}\n",
                         names.len(),
-                        hostlist::fold(names)
+                        hostlist::fold(names.iter().map(String::as_str))
                     );
                 }
             }

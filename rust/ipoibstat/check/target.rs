@@ -102,7 +102,7 @@ impl Target {
             let why = why.map_or(String::new(), |why| format!(" ({why})"));
             Error::not_found(match name.lid {
                 Some(lid) => format!("no peer is known at LID {lid}; \"smpquery nodeinfo {lid}\" gives the port GUID to check"),
-                None => format!("\"{peer}\" is no IP address, LID, GID or GUID, and no host has that name{why}"),
+                None => format!("\"{peer}\" is no interface, IP address, LID, GID or GUID, and no host has that name{why}"),
             })
         })?;
         Ok(Self { address, guid })

@@ -146,10 +146,15 @@ impl<'a> Walk<'a> {
         if !self.host.carried_by(self.link)(route.device) {
             let device = self.host.device(route.device);
             let other = device.map_or("another device", |device| &device.name);
+            let is_in_subnet = self.host.addresses_of(self.link).any(|it| it.covers(to));
+            let is_rail = is_in_subnet && device.is_some_and(|it| it.address.is_some());
             return Err(Step::broken(
                 "route",
                 format!("the route to {to} leads through {other}, not {name}"),
-                mend,
+                match is_rail {
+                    true => format!("A check takes the first rail of an IP subnet. To test {name}, check its address from the peer."),
+                    false => mend,
+                },
             ));
         }
         Ok(Step::passed(
