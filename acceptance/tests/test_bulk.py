@@ -86,6 +86,9 @@ class Machine(Agent):
         self.busy += 1
         return self.busy
 
+    def exists(self, path: str) -> bool:
+        return Path(path).name in self.files
+
     def read(self, path: str) -> str:
         return self.files[Path(path).name]
 
@@ -95,7 +98,6 @@ class Machine(Agent):
 
 class SimulatedNode(Node):
     ANSWERS = {
-        "exists": True,
         "follow_log": None,
         "listen": None,
         "new_log_lines": [],
