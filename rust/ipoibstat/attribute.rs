@@ -68,7 +68,7 @@ fn hexadecimal(bytes: &[u8]) -> Option<u64> {
     digits(bytes.strip_prefix(b"0x")?.strip_suffix(&[0])?, 16)
 }
 
-/// Reads a GID. The usual form is worth a way of its own, which takes a fifth of the time.
+/// Reads a GID. The usual form is worth a way of its own, since a dump has thousands.
 fn gid(text: &str) -> Option<Gid> {
     let is_guid = |rest: &&str| rest.bytes().filter(|&it| it == b':').count() < 4;
     let usual = text

@@ -75,7 +75,7 @@ pub(crate) fn try_print(text: &str) -> Result<bool> {
     is_read(io::stdout().write_all(text.as_bytes()))
 }
 
-/// Buffers JSON, a third of whose pieces are one level of indentation. A copy of a fixed size costs
+/// Buffers JSON, many of whose pieces are one level of indentation. A copy of a fixed size costs
 /// a fraction of any other.
 struct Indented<W: Write>(BufWriter<W>);
 

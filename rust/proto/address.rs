@@ -74,7 +74,7 @@ impl fmt::Display for PKey {
 pub struct Guid(pub u64);
 
 /// Text that is made a digit at a time and written once. A status dump has thousands of GUIDs and
-/// GIDs, for which the library's formatting takes five times as long.
+/// GIDs, for which the library's formatting is a large part of the work.
 struct HexText {
     bytes: [u8; 40],
     len: usize,

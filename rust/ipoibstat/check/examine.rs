@@ -140,9 +140,8 @@ fn peer_ports(
     until: Instant,
 ) -> Findings {
     let ports = BTreeMap::from_iter(hops.iter().map(|(_, hop)| (hop.guid.0, hop.lid)));
-    let mut steps =
-        Fabric::open(from, until).map(|mut it| ports::of_peers(request, &mut it, &ports));
-    let mut of = |guid: Guid| match &mut steps {
+    let steps = Fabric::open(from, until).map(|mut it| ports::of_peers(request, &mut it, &ports));
+    let of = |guid: Guid| match &steps {
         Ok(steps) => steps.get(&guid.0).cloned().unwrap_or_default(),
         Err(error) => ["speed", "errors"]
             .map(|name| Step::skipped(name, error.to_string()))
