@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0
 #
 # Enhanced mode makes no call that would break hfi1 or mlx5. The stand-in of softib is as unforgiving
-# as hfi1, and warns of a call that would break it. h1 is in enhanced mode and h2 on plain verbs.
+# as hfi1, and warns of a call that would break it. Only h2 is on plain verbs.
 
 # shellcheck source=selftests/lib/faults.sh
 . "${0%/*}/lib/faults.sh"
@@ -20,30 +20,39 @@ setup()
 	hosts_up h1 h2,enhanced=0
 }
 
-# held_packets_outlast COMMAND...: which runs while h1's provider has a queue that it cannot send.
+# extra_host KEY=VALUE...: h3, until clean-up.
+extra_host()
+{
+	host_add h3 "$@"
+	host_attach h3
+}
+
+# held_packets_outlast COMMAND...: which runs while h3's provider has a queue that it cannot send.
+# It has no other queue, whose doorbell could set this one going.
 held_packets_outlast()
 {
 	local received
 
-	healthy h1 h2
+	extra_host netdev_queues=1
+	healthy h3 h2
 	received=$(counter h2 rx_packets)
 	defer mend
-	fault_hold_sends h1 ud
+	fault_hold_sends h3 ud
 	# Not to a group, which the switch may still be without after the command has joined it again.
-	"$TRAFFIC" flood h1 "${NET4}2" 100 100
+	"$TRAFFIC" flood h3 "${NET4}2" 100 100
 	"$@"
 	mend
-	wait_for counter_reaches h2 rx_packets $((received + 32))
-	healthy h1 h2
+	# The queue holds 32 packets, of which a few can be the stack's own reports to groups.
+	wait_for counter_reaches h2 rx_packets $((received + 24))
+	healthy h3 h2
 }
 
-times_out() { counted h1 tx_timeouts rises h1 netdev_timeouts :; }
+times_out() { counted h3 tx_timeouts rises h3 netdev_timeouts :; }
 
 restarts_its_own_queues()
 {
-	defer on h1 ethtool -G ib0 rx 256
-	on h1 ethtool -G ib0 rx 128
-	wait_for has_carrier h1
+	on h3 ethtool -G ib0 rx 128
+	wait_for has_carrier h3
 }
 
 # membership_of_h1 full|limited: in the default partition, where h2 is a limited member.
@@ -80,13 +89,6 @@ provider_follows_the_membership()
 	introduce h1 h2
 	membership_of_h1 full
 	wait_for pings h1 "${NET4}2"
-}
-
-# extra_host KEY=VALUE...: h3, until clean-up.
-extra_host()
-{
-	host_add h3 "$@"
-	host_attach h3
 }
 
 # queues_of HOST INTERFACE: prints how many transmit queues it was allocated with.

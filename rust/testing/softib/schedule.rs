@@ -52,7 +52,8 @@ impl Fabric {
         if qp.wake.take().is_some() {
             self.schedule.waiting.retain(|other| *other != id);
         }
-        if matches!(state, QpState::SendError | QpState::Error) {
+        // The packets of a network device outlast a reset, and their doorbell has already rung.
+        if let QpState::ReadyToSend | QpState::SendError | QpState::Error = state {
             self.make_ready(queues, id);
         }
     }
