@@ -13,6 +13,7 @@ use proto::{
 };
 use std::{
     io,
+    thread::sleep,
     time::{Duration, Instant},
 };
 use umad::{Class, Client, Request};
@@ -30,6 +31,8 @@ const BUSY: u16 = 1;
 
 /// No subnet manager is taken for dead in less time.
 const LEAST_PATIENCE: Duration = Duration::from_secs(3);
+/// The least time between two attempts to reach it, since every node may be making them.
+const RETRY: Duration = Duration::from_millis(500);
 
 type PortInfo = [u8; 64];
 
@@ -105,11 +108,12 @@ impl Fabric {
         // On a busy host the time may have gone on other things.
         self.until = self.until.max(Instant::now() + LEAST_PATIENCE);
         loop {
+            let again = Instant::now() + RETRY;
             let request = self.query(CLASS_PORT_INFO, 0, &[]);
             match self.client.ask(&[request], self.until).pop().flatten() {
                 Some(answer) => return matches!(answer, Ok(_) | Err(BUSY)),
-                None if Instant::now() >= self.until => return false,
-                None => {}
+                None if Instant::now().max(again) >= self.until => return false,
+                None => sleep(again.saturating_duration_since(Instant::now())),
             }
         }
     }

@@ -134,11 +134,17 @@ rails_answer_each_other()
 
 manager_has_died()
 {
+	local queries
+
 	reaches h1 h2
 	defer passes "$PEER"
 	defer sm_start
 	sm_stop
 	finds "$PEER: ok" "this node (ib0): broken at manager" "the subnet manager has died"
+	# Its host refuses at once, which must not make every node ask as fast as it can.
+	queries=$(fabric_counter h1 sa_requests_sent)
+	exits 1 "the subnet manager has died" ipoibstat --timeout 5 --check ib0
+	expect "$(fabric_counter h1 sa_requests_sent) - $queries <= 20" "the queries"
 	# Traffic still flows, so a scheduler's check that does not ask the fabric drains no node.
 	ipoibstat --expect links=1
 }

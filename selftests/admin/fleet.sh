@@ -41,11 +41,11 @@ checks_500_nodes_side_by_side()
 
 	add_500_nodes
 	defer link_flap h1 h2 h3
-	start=$SECONDS queries=$(fabric_counter h1 sa_paths_sent)
+	start=$SECONDS queries=$(fabric_counter h1 sa_requests_sent)
 	report=$(ipoibstat --timeout "$timeout" --check 'node[001-500]' && echo "exit status 0" || echo "exit status $?")
 	say "500 nodes took $((SECONDS - start)) s with a timeout of $timeout s"
 	expect "$SECONDS - $start <= 2 * $timeout" "the time that it took"
-	expect "$(fabric_counter h1 sa_paths_sent) - $queries <= 10" "the path queries"
+	expect "$(fabric_counter h1 sa_requests_sent) - $queries <= 20" "the queries to the SA about two ports"
 	expect_in "$report" "node001 (ib0): ok"
 	expect_in "$report" "node499 (10.5.1.250): ok"
 	expect_in "$report" "Summary: 500 checked, 450 ok, 50 broken
@@ -83,58 +83,80 @@ fails_unless_it_has_what_is_expected()
 	exits 1 "ib0 runs ib_ipoib" on_stock --expect driver=ipoib_rs
 }
 
-subjects() { ipoibstat --json --advise "$1" | jq -r 'map(.subject) | unique | join(" ")'; }
+# advice HOST NODES [OPTION...]
+advice() { on "$1" "$HELPERS/ipoibstat" --advise "${@:2}"; }
 
-cure_of() { ipoibstat --json --advise "$1" | jq -r ".[] | select(.subject == \"$2\") | .cure"; }
+# cure_of HOST NODES SUBJECT
+cure_of() { advice "$1" "$2" --json | jq -r ".[] | select(.subject == \"$3\") | .cure"; }
 
-# cures NODES SUBJECT: the advice names it, changes nothing, and has a line that cures it.
+# cures HOST NODES SUBJECT: the advice names it, changes nothing, and has a line that cures it.
 cures()
 {
 	local cure setting settings
 
 	cure=$(cure_of "$@")
-	[[ $cure ]] || fail "no advice on $2"
+	[[ $cure ]] || fail "no advice on $3"
 	expect_eq "$(cure_of "$@")" "$cure" "the second advice"
-	# Some settings belong to the first namespace.
 	mapfile -t settings < <(grep -o 'net\.[^=]*' <<<"$cure")
 	for setting in "${settings[@]}"; do
-		if [[ $setting == net.@(ipv?.neigh|core.?mem)* ]]; then
-			put_for_now "/proc/sys/${setting//.//}" "$(grep -oP "$setting='?\K\d+" <<<"$cure")"
-		else
-			put_for_now_on h1 "$setting" "$(grep -oP "$setting='?\K[\d ]*\d" <<<"$cure")"
-		fi
+		defer on "$1" sysctl -qw "$setting=$(on "$1" sysctl -n "$setting")"
 	done
+	on "$1" sh -ec "$cure"
 	expect_eq "$(cure_of "$@")" "" "the advice after its cure"
 }
 
+# Some settings belong to the first namespace, so this node's interface stays there.
 advises_by_the_size_of_the_cluster()
 {
-	[[ $(subjects 16) != *@(neighbours|rails|backlog)* ]]
-	expect_in "$(ipoibstat --advise 4000)" "needs 4000 entries, and past gc_thresh3, 1024, sends fail
+	ip netns attach first 1
+	defer ip netns del first
+	host_plug first
+	defer hca_del first
+	wait_for port_has_link first
+	ip link set "${LINKS[0]}" up
+	wait_for file_is "/sys/class/net/${LINKS[0]}/operstate" up
+	[[ $(advice first 16 --json | jq -r '.[].subject') != *@(neighbours|rails|backlog)* ]]
+	expect_in "$(advice first 4000)" "needs 4000 entries, and past gc_thresh3, 1024, sends fail
     sysctl -w net.ipv4.neigh.default.gc_thresh1=8192"
-	cures 4000 neighbours
-	cures 4000 buffers
-	cures 8000 backlog
+	cures first 4000 neighbours
+	cures first 4000 buffers
+	cures first 8000 backlog
 }
 
 advises_on_rails()
 {
 	second_rail "${NET4}11/24"
-	expect_in "$(ipoibstat --advise 500)" "needs 1000 entries"
-	cures 500 rails
+	expect_in "$(advice h1 500)" "needs 1000 entries"
+	cures h1 500 rails
+}
+
+# interrupts_go_to_cpu_0 DEVICE: until clean-up.
+interrupts_go_to_cpu_0()
+{
+	local irq
+
+	for irq in "$1"/msi_irqs/*; do
+		[[ ! -d /proc/irq/${irq##*/} ]] || put_for_now "/proc/irq/${irq##*/}/smp_affinity_list" 0
+	done
 }
 
 advises_on_interrupts()
 {
-	local irq
+	local device
 
 	connectx_only
-	for irq in "/sys/class/infiniband/$(hca_device h1)"/device/msi_irqs/*; do
-		[[ ! -d /proc/irq/${irq##*/} ]] || put_for_now "/proc/irq/${irq##*/}/smp_affinity_list" 0
-	done
-	expect_in "$(ipoibstat --advise 16)" "go to CPU 0"
-	sh -ec "$(cure_of 16 interrupts)"
-	expect_eq "$(cure_of 16 interrupts)" "" "the advice after its cure"
+	device=/sys/class/infiniband/$(hca_device h1)/device
+	interrupts_go_to_cpu_0 "$device"
+	expect_in "$(advice h1 16)" "go to CPU 0"
+	cures h1 16 interrupts
+
+	# The guest has one NUMA node, so a shorter list covers that of the card's own CPUs.
+	interrupts_go_to_cpu_0 "$device"
+	echo 1 >"$WORK/near"
+	mount --bind "$WORK/near" "$device/local_cpulist"
+	defer umount "$device/local_cpulist"
+	expect_in "$(advice h1 16)" "go to CPUs of another NUMA node"
+	cures h1 16 interrupts
 }
 
 shows_a_node_with_ib_ipoib()

@@ -23,9 +23,9 @@ macro_rules! counters {
 counters! {
     send_posts send_wrs recv_wrs completions error_completions cq_events cq_modifies last_cq_count
     last_cq_period ud_sent ud_received rc_sent rc_received rnr_naks_sent rnr_naks_received
-    cm_reqs_received sa_joins_sent sa_paths_sent checksums_made checksums_verified tso_sends
-    loopbacks_blocked steered drop_no_buffer drop_pkey drop_qkey drop_no_qp drop_no_route drop_mtu
-    drop_link
+    cm_reqs_received sa_requests_sent sa_joins_sent sa_paths_sent checksums_made checksums_verified
+    tso_sends loopbacks_blocked steered drop_no_buffer drop_pkey drop_qkey drop_no_qp drop_no_route
+    drop_mtu drop_link
 }
 
 /// Why a packet got no further than the switch.

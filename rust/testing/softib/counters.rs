@@ -24,6 +24,7 @@ counters! {
     RcReceived: "rc_received",
     MadsSent: "mads_sent",
     MadsReceived: "mads_received",
+    SaRequestsSent: "sa_requests_sent",
     SaJoinsSent: "sa_joins_sent",
     SaLeavesSent: "sa_leaves_sent",
     SaPathsSent: "sa_paths_sent",

@@ -91,10 +91,15 @@ fn count_request_to_sa(card: &mut Card, mad: &[u8]) {
     const ADMINISTRATION: u8 = 0x03;
     const GET: u8 = 0x01;
     const SET: u8 = 0x02;
+    const RESPONSE: u8 = 0x80;
     const PATH_RECORD: u16 = 0x35;
     const MEMBER_RECORD: u16 = 0x38;
 
-    match mad.get(..18).map(|mad| (mad[1], mad[3], mad.be16(16))) {
+    let subject = mad.get(..18).map(|mad| (mad[1], mad[3], mad.be16(16)));
+    if let Some((ADMINISTRATION, ..RESPONSE, _)) = subject {
+        card.counters.sa_requests_sent += 1;
+    }
+    match subject {
         Some((ADMINISTRATION, GET, PATH_RECORD)) => card.counters.sa_paths_sent += 1,
         Some((ADMINISTRATION, SET, MEMBER_RECORD)) => card.counters.sa_joins_sent += 1,
         _ => {}

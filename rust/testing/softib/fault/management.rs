@@ -123,6 +123,9 @@ impl Fabric {
         mad: &mut Mad,
     ) -> bool {
         let at = if is_sa_request(mad) { from } else { to };
+        if is_sa_request(mad) {
+            self.count(at, Counter::SaRequestsSent);
+        }
         match subject(mad) {
             (class::CM, _, CM_REQ) => self.count(at, Counter::CmReqsReceived),
             _ if !is_sa_request(mad) => (),
