@@ -66,6 +66,9 @@ own_name_loads_the_driver_alone()
 	modprobe ipoib_rs
 	loaded_are ipoib_rs
 	expect_eq "$(driver_name)" ipoib_rs "the driver's name"
+	expect_eq "$(log_count ipoib_rs:)" 1 "the number of log lines"
+	logged "ipoib_rs: version $(</sys/module/ipoib_rs/version) loaded"
+	not logged "in place of"
 	modprobe ib_ipoib
 	loaded_are ib_ipoib ipoib_rs
 }
