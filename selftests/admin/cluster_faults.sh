@@ -74,6 +74,8 @@ packets_are_lost()
 	defer fault_clear h2
 	fault_loss h2 2
 	finds "$PEER: broken at loss" "packet loss of 2.0%"
+	# Host lists overlap, and the answers to one name's pings must not make up for another's.
+	wait_for reports 1 "broken at loss" -- "$PEER" "$PEER" "$(port_guid h2)"
 }
 
 # trains_at HOST WIDTH SPEED TEXT...

@@ -15,7 +15,7 @@ use rustix::{
 use std::{
     io,
     net::{Ipv4Addr, SocketAddr, UdpSocket},
-    os::fd::AsFd,
+    os::fd::{AsFd, AsRawFd},
     sync::LazyLock,
     time::{Duration, Instant},
 };
@@ -47,10 +47,12 @@ fn icmp_socket(to: SocketAddr) -> Result<UdpSocket, Errno> {
 pub(super) static MAY_PING: LazyLock<bool> =
     LazyLock::new(|| icmp_socket((Ipv4Addr::UNSPECIFIED, 0).into()).is_ok());
 
-/// An echo request of `length` bytes. Its data tells it from those of other programs.
-fn echo_request(is_ipv4: bool, length: usize) -> Vec<u8> {
+/// An echo request of `length` bytes. A raw socket gets every reply from its peer, so the data tells
+/// this socket's from those of other programs, and of other probes to the same peer.
+fn echo_request(socket: &UdpSocket, is_ipv4: bool, length: usize) -> Vec<u8> {
     let mut request = vec![if is_ipv4 { 8 } else { 128 }, 0, 0, 0, 0, 0, 0, 0];
     request.extend(std::process::id().to_be_bytes());
+    request.extend(socket.as_raw_fd().to_be_bytes());
     // The zeroes that follow add nothing to the checksum. For IPv6 the kernel replaces it.
     let words = request
         .chunks(2)
@@ -88,7 +90,8 @@ impl Probe {
             let socket = icmp_socket(to)?;
             socket.connect(to)?;
             syscalls::report_fragments(socket.as_fd(), is_ipv4)?;
-            (socket, echo_request(is_ipv4, length))
+            let request = echo_request(&socket, is_ipv4, length);
+            (socket, request)
         } else {
             (stack::udp_socket(to)?, vec![0; length - HEADER])
         };
