@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Reading attributes with management datagrams, through `ib_umad`.
+#[cfg(test)]
+mod tests;
 
 use crate::port::Port;
 use proto::address::PKey;
@@ -171,27 +173,5 @@ impl Client {
             }
         }
         answers
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_sa_gets_at_most_200_requests_a_second() {
-        let start = Instant::now();
-        let mut client = Client {
-            file: File::create("/dev/null").unwrap(),
-            administration_agent: 0,
-            performance_agent: 1,
-            pkey_index: 0,
-            service_level: 0,
-            next_transaction: 0,
-            sa_is_due: start,
-        };
-        let request = Request::new(Class::Administration, 1, 1, 0, &[]);
-        (0..=20).for_each(|transaction| client.send(&request, transaction).unwrap());
-        assert!(start.elapsed() >= Duration::from_millis(100));
     }
 }
