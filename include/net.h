@@ -75,6 +75,24 @@ static inline bool sys_netdev_is_unregistering(const struct net_device *dev)
 	return dev->reg_state == NETREG_UNREGISTERING;
 }
 
+/* Deletes each device, of any namespace, whose table is ops. */
+static inline void sys_netdev_delete_by_header_ops(const struct header_ops *ops)
+{
+	struct net_device *dev;
+	struct net *net;
+	LIST_HEAD(users);
+
+	rtnl_lock();
+	down_read(&net_rwsem);
+	for_each_net(net)
+		for_each_netdev(net, dev)
+			if (dev->header_ops == ops)
+				unregister_netdevice_queue(dev, &users);
+	up_read(&net_rwsem);
+	unregister_netdevice_many(&users);
+	rtnl_unlock();
+}
+
 static inline void sys_netdev_disable_netpoll(struct net_device *dev)
 {
 	dev->priv_flags |= IFF_DISABLE_NETPOLL;

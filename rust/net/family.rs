@@ -4,6 +4,7 @@
 
 use crate::{
     device::{Driver, FamilyData, FamilyRef},
+    header::Table,
     link::{Kind, Link},
     sysfs::{Files, Sysfs},
 };
@@ -14,7 +15,9 @@ use kext::lease::Anchor;
 /// A driver's rtnetlink kind and sysfs files. Dropping it sleeps until its devices are gone.
 pub struct Family<T: Driver> {
     anchor: Anchor<FamilyData>,
-    // Last: unregistering it also waits for any task that is still in a device's destructor.
+    _header_ops: Table,
+    // Last: unregistering it also waits for any task that is still in a device's destructor, and for
+    // the devices of a dying namespace.
     kind: Option<Kind>,
     _driver: PhantomData<fn(T) -> T>,
 }
@@ -27,7 +30,9 @@ impl<T: Link + Sysfs> Family<T> {
             other => Some(other?),
         };
         let files = KBox::new(Files::<T>::new()?, GFP_KERNEL)?;
+        let header_ops = Table::new::<T>();
         let anchor = Anchor::new(FamilyData {
+            header_ops: header_ops.0,
             sysfs_group: files.as_raw(),
             kind: kind
                 .as_ref()
@@ -36,6 +41,7 @@ impl<T: Link + Sysfs> Family<T> {
         })?;
         Ok(Self {
             anchor,
+            _header_ops: header_ops,
             kind,
             _driver: PhantomData,
         })

@@ -6,13 +6,33 @@ use crate::device::{read_address, Driver};
 use core::marker::PhantomData;
 use kernel::{prelude::*, ptr::project};
 
+/// The one table that all of a driver's devices have. Dropping it sleeps, and takes RTNL.
+///
+/// On older kernels a bond or a team copies the pointer from its first member, and keeps it when
+/// that has left. It would call into the unloaded module, so dropping this deletes it, as bonding
+/// itself does when its last InfiniBand member is unregistered.
+pub(crate) struct Table(pub(crate) &'static sys::header_ops);
+
+impl Table {
+    pub(crate) fn new<T: Driver>() -> Self {
+        Self(&Ops::<T>::HEADER)
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        // SAFETY: The driver's own devices are gone, and bonds and teams may be unregistered so.
+        unsafe { sys::sys_netdev_delete_by_header_ops(self.0) }
+    }
+}
+
 /// The core calls these for a device of driver `T`, or for a bond over one.
-pub(crate) struct Ops<T>(PhantomData<T>);
+struct Ops<T>(PhantomData<T>);
 
 impl<T: Driver> Ops<T> {
     const LEN: usize = T::PROFILE.header_len as usize;
 
-    pub(crate) const HEADER: sys::header_ops = {
+    const HEADER: sys::header_ops = {
         // SAFETY: A table of null pointers is valid.
         let mut ops: sys::header_ops = unsafe { core::mem::zeroed() };
         if T::HAS_WRITE_HEADER {

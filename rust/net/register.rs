@@ -6,7 +6,6 @@ use crate::{
     device::{read_address, write_addresses, Device, Driver, FamilyRef, Private, Ref},
     enhanced::Saved,
     ethtool::{self, Ethtool},
-    header,
     netdev::{Feature, Features, Netdev},
     ops::Ops,
     rtnl::Rtnl,
@@ -272,10 +271,10 @@ impl<'a, T: Ethtool> UnregisteredDevice<'a, T> {
         // SAFETY: By the invariant, the device is live.
         unsafe { sys::netif_carrier_off(self.raw) };
         // The device's data will keep the family, and so this group.
-        let sysfs_group = self.family.0.sysfs_group;
+        let (sysfs_group, header_ops) = (self.family.0.sysfs_group, self.family.0.header_ops);
         let dev = self.fields_mut();
         dev.priv_destructor = Some(Private::<T>::destroy);
-        dev.header_ops = &header::Ops::<T>::HEADER;
+        dev.header_ops = header_ops;
         #[cfg(not(lacks = "queue_stats"))]
         ethtool::Ops::<T>::offer_queue_stats(dev);
         dev.sysfs_groups[0] = sysfs_group;

@@ -329,6 +329,9 @@ dismantle_bond()
 	for slave; do
 		on h1 ip link set "$slave" nomaster
 	done
+	returns driver_unload "$DRIVER"
+	# A bond that is left must not call into the module for a new neighbour.
+	not on h1 ping -c 1 -W 1 10.0.0.2
 	reload_driver
 	try on h1 ip link del bond0
 	not test -e "$SYSFS/h1/class/net/bond0"

@@ -22,6 +22,7 @@ use kext::lease::Lease;
 ///
 /// `files` keeps `sysfs_group` valid. `kind` is null, or registered for as long as this exists.
 pub(crate) struct FamilyData {
+    pub(crate) header_ops: &'static sys::header_ops,
     pub(crate) sysfs_group: *const sys::attribute_group,
     pub(crate) kind: *const sys::rtnl_link_ops,
     pub(crate) _files: KBox<dyn Send + Sync>,
