@@ -11,6 +11,13 @@
 
 #include "twin.h"
 
+/*
+ * Under its new name the loader no longer knows this module, and would take in a second copy, whose
+ * BTF file then clashes with ours. A symbol that both export has it refuse that copy first.
+ */
+const bool ipoib_rs_stand_in_is_loaded = true;
+EXPORT_SYMBOL_GPL(ipoib_rs_stand_in_is_loaded);
+
 static int __init stand_in_init(void)
 {
 	struct kobject *ours = &THIS_MODULE->mkobj.kobj;

@@ -97,6 +97,9 @@ several_requests_at_once()
 	for job in "${jobs[@]}"; do
 		wait "$job"
 	done
+	# This is what a late one does. It must end before the kernel makes files with that name.
+	not modprobe ipoib_rs_stand_in
+	logged "duplicate symbol ipoib_rs_stand_in_is_loaded"
 	loaded_are ib_ipoib ipoib_rs
 	not logged "falling back"
 }
