@@ -145,7 +145,25 @@ subnet_manager_has_died()
 	breaks_at neighbour "${NET4}3" "gets no path to us from the subnet manager" sminfo
 	know_peer h1 "${NET4}3" "$(link_get h3 address)"
 	breaks_at path "${NET4}3" "or the subnet manager has stopped" sminfo
-	ip_on h1 "link set ib0 down" "link set ib0 up"
+}
+
+# is_in_no_group HOST
+is_in_no_group()
+{
+	local records
+
+	records=$(sa MCMR --gid "$(port_gid "$1")") && [[ $records != *MGID* ]]
+}
+
+comes_up_after_the_manager_has_died()
+{
+	afresh
+	ip_on h1 "link set ib0 down"
+	# Until ib_core has sent the leave, it would grant a new join by itself.
+	wait_for is_in_no_group h1
+	defer sm_start
+	sm_stop
+	ip_on h1 "link set ib0 up"
 	breaks_at group "${NET4}2" "the SA does not answer" sminfo
 }
 
@@ -360,7 +378,8 @@ no_multicast_lids_left()
 
 add_cases resolves_what_is_missing passes_in_connected_mode takes_any_name_of_a_peer needs_no_privilege \
 	follows_a_gateway interface_down cable_out no_subnet_manager subnet_manager_has_died \
-	pkey_not_in_the_table peer_has_another_pkey both_are_limited_members partition_has_no_group \
+	comes_up_after_the_manager_has_died pkey_not_in_the_table peer_has_another_pkey \
+	both_are_limited_members partition_has_no_group \
 	no_route peer_is_gone port_is_not_on_the_fabric peer_takes_no_connections unequal_mtus \
 	known_peer_is_gone_without_privilege known_path_passes_only_while_the_peer_answers \
 	default_partition_becomes_limited this_host_refuses_to_send address_has_left_the_port

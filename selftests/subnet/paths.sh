@@ -118,7 +118,8 @@ reaches_queue_pairs()
 
 queue_pairs_of_one_port_cost_one_query()
 {
-	link_flap h1
+	# The answer to a late probe from h3 would cost a query too.
+	link_flap h1 h2 h3
 	defer link_flap h1
 	asks_at_most 1 h1 reaches_queue_pairs 500
 }
