@@ -42,6 +42,14 @@ driver_name()
 	ethtool -i "${LINKS[0]}" | sed -n 's/^driver: //p'
 }
 
+# The kernel puts its own notices of a taint under the name of the first module that causes it.
+logged_one_line()
+{
+	local notices=$(($(log_count 'ipoib_rs: loading out-of-tree') + $(log_count 'ipoib_rs: module verification')))
+
+	expect_eq $(($(log_count ipoib_rs:) - notices)) 1 "the number of log lines"
+}
+
 has_both_names()
 {
 	configure 'options ib_ipoib send_queue_size=300'
@@ -53,7 +61,7 @@ has_both_names()
 	put /sys/module/ib_ipoib/parameters/debug_level 1
 	file_is /sys/module/ipoib_rs/parameters/debug_level 1
 	expect_eq "$(driver_name)" "ipoib_rs[ib_ipoib]" "the driver's name"
-	expect_eq "$(log_count ipoib_rs:)" 1 "the number of log lines"
+	logged_one_line
 	logged "ipoib_rs: version $(</sys/module/ipoib_rs/version) loaded in place of ib_ipoib"
 	modprobe ib_ipoib
 	loaded_are ib_ipoib ipoib_rs
@@ -66,7 +74,7 @@ own_name_loads_the_driver_alone()
 	modprobe ipoib_rs
 	loaded_are ipoib_rs
 	expect_eq "$(driver_name)" ipoib_rs "the driver's name"
-	expect_eq "$(log_count ipoib_rs:)" 1 "the number of log lines"
+	logged_one_line
 	logged "ipoib_rs: version $(</sys/module/ipoib_rs/version) loaded"
 	not logged "in place of"
 	modprobe ib_ipoib
