@@ -168,13 +168,20 @@ moderate()
 	hca_count_is h2 last_cq_count "$2"
 }
 
+# median_round_trip FROM TO: prints that of eleven pings, in whole milliseconds.
+median_round_trip()
+{
+	on "$1" ping -n -c 11 -i 0.2 -w 60 "$NET4${2#h}" | grep -oP 'time=\K\d+' | sort -n | sed -n 6p
+}
+
+# A period starts with the first completion. So a packet of the stack's own, such as an MLD report,
+# shortens the wait of a ping that follows it, and no single round trip proves anything.
 static_moderation_delays_events()
 {
 	use_mode datagram h2 h4
 	moderate 60000 1000
 	shows h2 -c "Adaptive RX: off*rx-usecs: 60000 rx-frames: 1000 "
-	[[ $(pings h4 "${NET4}2" -W 20) =~ mdev\ =\ ([0-9]+) ]]
-	expect "${BASH_REMATCH[1]} >= 30" "milliseconds of a round trip"
+	expect "$(median_round_trip h4 h2) >= 60" "milliseconds of a round trip"
 	expect_error "65535" on h2 ethtool -C ib0 rx-usecs 65536
 	link_flap h2
 	hca_count_is h2 last_cq_period 60000
