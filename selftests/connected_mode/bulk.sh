@@ -189,6 +189,7 @@ flag_stops_a_sender()
 }
 
 # falls_back COMMAND...: after that fault a stream carries on in datagrams, and later returns.
+# The fault must last until it is cleared, or a new connection could end the datagrams unseen.
 falls_back()
 {
 	local pid
@@ -296,7 +297,7 @@ add_case ib_ipoib_is_asked_once afresh stays_on_datagrams h3
 add_case flag_stops_a_receiver afresh refused_while flag_of_h2
 add_case gro_off_stops_a_receiver afresh refused_while gro_of_h2
 on_softib add_case stall_falls_back afresh falls_back fault_rc_stall h2 1
-on_softib add_case send_error_falls_back afresh falls_back fault_send_error h1 rc 1
+on_softib add_case send_error_falls_back afresh falls_back fault_send_error h1 rc
 on_softib add_case stall_ends_soon afresh stall_ends_soon
 add_case request_of_version_0 malformed_request 0 0
 add_case request_for_lane_8 malformed_request 1 8
