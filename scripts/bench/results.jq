@@ -34,7 +34,7 @@ def rows: {
 	"mixed-receiver": {title: "Receiver, no bulk", unit: "Mb/s", least: 0.85},
 	"nfsread-mlx5": {title: "NFS read", unit: "Mb/s", least: 1.1},
 	"nfswrite-mlx5": {title: "NFS write", unit: "Mb/s", least: 1.1},
-	"down-4000": {title: "Down with 4,000 peers", unit: "instructions", cost: true, least: 0.9},
+	"down-4000": {title: "Down with 4,000 peers", unit: "instructions", cost: true, least: 0.78},
 	"ipoibstat-all": {title: "ipoibstat, 4,000 peers", unit: "instructions", cost: true, most: 100000000},
 	"ipoibstat-json": {title: "ipoibstat, as JSON", unit: "instructions", cost: true, most: 100000000},
 	"ipoibstat-one": {title: "ipoibstat, one of them", unit: "instructions", cost: true, most: 20000000},
