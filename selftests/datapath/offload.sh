@@ -168,10 +168,11 @@ moderate()
 	hca_count_is h2 last_cq_count "$2"
 }
 
-# median_round_trip FROM TO: prints that of eleven pings, in whole milliseconds.
+# median_round_trip FROM TO: prints that of eleven pings, in whole milliseconds, if all are answered.
 median_round_trip()
 {
-	on "$1" ping -n -c 11 -i 0.2 -w 60 "$NET4${2#h}" | grep -oP 'time=\K\d+' | sort -n | sed -n 6p
+	on "$1" ping -n -c 11 -i 0.2 -W 20 "$NET4${2#h}" | grep -oP 'time=\K\d+' | sort -n |
+		awk 'NR == 6 { median = $1 } END { if (NR == 11) print median }'
 }
 
 # A period starts with the first completion. So a packet of the stack's own, such as an MLD report,
