@@ -73,6 +73,29 @@ add_crowd()
 	}' | on h1 ip -batch -
 }
 
+# add_counters 1|-1: adds both HCAs' counters to the array "counts", or subtracts them.
+add_counters()
+{
+	local name value
+
+	while read -r name value; do
+		counts[$name]=$((${counts[$name]:-0} + $1 * value))
+	done < <(cat "$FABRIC_DEBUG"/h[12]/counters)
+}
+
+# cycles NEIGHBOURS PACKETS: every packet reaches h2 with no path query. Sets "cost".
+cycles()
+{
+	local -A counts=()
+
+	add_counters -1
+	# shellcheck disable=SC2034
+	cost=$(on h1 /srv/build/bench/cycle $CROWD_NET "$1" "$2") || fail "cannot send"
+	pause 0.2
+	add_counters 1
+	((counts[drop_no_qp] == $2 && counts[sa_paths_sent] == 0))
+}
+
 # pin_vectors HOST CPU [CPUS]: deals the completion vectors of its card out to so many CPUs from that one.
 pin_vectors()
 {
